@@ -1,0 +1,102 @@
+"""The Celery configuration that all services share, and the sending of its one task.
+
+A message only wakes a worker: it carries an id, and the sweep sends it again if nobody claims it.
+"""
+
+import queue
+import ssl
+import threading
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlsplit
+
+import structlog
+from celery import Celery
+
+from tidewire.settings import Settings
+from tidewire.store.endpoint import SentinelUrl
+from tidewire.store.library import Offer
+
+log = structlog.get_logger()
+
+TASK = "tidewire.generate"
+
+
+def make_app(settings: Settings) -> Celery:
+    url = settings.broker_url or settings.redis_url
+    transport: dict[str, Any] = {
+        "global_keyprefix": f"{settings.prefix}:celery:",
+        "socket_timeout": 3,
+        "socket_connect_timeout": 2,
+        "socket_keepalive": True,
+        "health_check_interval": 2,
+        "priority_steps": [0],
+        "ack_emulation": False,
+    }
+    tls = None
+    if url.startswith("sentinel://"):
+        found = SentinelUrl.parse(url)
+        login = f"{quote(found.username or '', '')}:{quote(found.password, '')}@" if found.password else ""
+        url = ";".join(f"sentinel://{login}{host}:{port}/{found.db}" for host, port in found.sentinels)
+        asking = {"password": found.sentinel_password, "socket_timeout": 0.5}
+        transport |= {"master_name": found.master, "sentinel_kwargs": asking}
+    elif url.startswith("rediss://"):
+        # Left alone, kombu accepts any certificate.
+        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **dict(parse_qsl(urlsplit(url).query))}
+        url = url.partition("?")[0]
+
+    app = Celery("tidewire", set_as_current=False, fixups=[])
+    app.conf.update(
+        broker_read_url=url,  # these two outrank a CELERY_BROKER_URL meant for the user's own app
+        broker_write_url=url,
+        broker_url=url,
+        broker_use_ssl=tls,
+        broker_transport_options=transport,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        task_default_queue="interactive",
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_disable_prefetch=True,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    return app
+
+
+class Sender:
+    """Sends from a thread of its own, since Celery blocks."""
+
+    def __init__(self, app: Celery) -> None:
+        self._app = app
+        self._offers: queue.SimpleQueue[list[Offer]] = queue.SimpleQueue()
+        threading.Thread(target=self._run, name="sender", daemon=True).start()
+
+    def __call__(self, offers: list[Offer]) -> None:
+        self._offers.put(offers)
+
+    def _run(self) -> None:
+        offers: list[Offer] = []
+        failures = 0
+        while True:
+            try:
+                with self._app.connection_for_write() as connection:
+                    connection.ensure_connection(max_retries=0)
+                    producer = self._app.amqp.Producer(connection, auto_declare=False)
+                    while True:
+                        while offers:
+                            id, priority = offers[0]
+                            self._app.send_task(
+                                TASK, (id,), queue=priority, producer=producer, ignore_result=True
+                            )
+                            del offers[0]
+                            failures = 0
+                        offers = self._offers.get()
+            except Exception as error:
+                failures += 1
+                if failures == 2:
+                    log.warning("can't reach the broker", cause=type(error).__name__)
+                if failures > 1:
+                    # One failure may be a stale connection. After two, leave the backlog to the sweep.
+                    while not self._offers.empty():
+                        self._offers.get()
+                    offers = self._offers.get()

@@ -1,0 +1,64 @@
+"""What Redis says about itself, and which of its settings put generations at risk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from tidewire.errors import Unavailable
+from tidewire.store.library import Store
+from tidewire.store.link import Link
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Server:
+    version: str
+    run_id: str
+    replicas: int
+    dangers: list[str]
+
+
+async def inspect(link: Link) -> Server:
+    text = await link.call("INFO", "server", "memory", "persistence", "replication")
+    info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+    dangers = []
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        dangers.append(f"Redis may evict generations: maxmemory-policy is {policy}. Set it to noeviction.")
+    if info.get("aof_enabled") == "0":
+        dangers.append("A Redis restart will lose generations: appendonly is off. Set it to yes.")
+    replicas = sum("state=online" in value for name, value in info.items() if name.startswith("slave"))
+    return Server(
+        info.get("valkey_version", info["redis_version"]), info.get("run_id", ""), replicas, dangers
+    )
+
+
+class ServerWatch:
+    """Follows failovers and replicas. `on_restart` is called when Redis turns out to be another process."""
+
+    def __init__(self, store: Store, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._store = store
+        self._on_restart = on_restart
+        self._link = store.new_link()
+        self._server: Server | None = None
+        self._away = False
+
+    async def check(self) -> None:
+        await self._store.endpoint.follow_master()
+        try:
+            server = await inspect(self._link)
+        except Unavailable as error:
+            if not self._away:
+                log.warning("Redis isn't answering", cause=repr(error.__cause__))
+            self._away = True
+            return
+        if self._away:
+            log.info("Redis is back")
+        before, self._server, self._away = self._server, server, False
+        self._store.replicas = server.replicas
+        for danger in server.dangers:
+            if before is None or danger not in before.dangers:
+                log.warning(danger)
+        if before and before.run_id != server.run_id:
+            self._on_restart()

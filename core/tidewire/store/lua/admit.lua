@@ -1,0 +1,111 @@
+-- Admission: offer waiting generations while live workers have free slots, interactive ones first.
+
+local OFFER_MS = 2000
+local LIVE_MS = 3500
+local STEPS, LANES = 256, 64 -- the most that one call does; the sweep goes on from there
+
+-- A worker's free slots: in all, and for each priority.
+local function room_of(name)
+  local f = call('HMGET', K.worker(name), 'slots', 'max_interactive', 'max_background',
+    'interactive', 'background', 'upstreams', 'bytes', 'max_bytes', 'suspects')
+  local any = math.max(number(f[1]) - number(f[4]) - number(f[5]), 0)
+  return {
+    any = any,
+    interactive = math.max(math.min(any, number(f[2]) - number(f[4])), 0),
+    background = math.max(math.min(any, number(f[3]) - number(f[5])), 0),
+    upstreams = number(f[6]), bytes = number(f[7]), max_bytes = number(f[8]), suspects = number(f[9]),
+  }
+end
+
+local function fleet_room()
+  local interactive, background = call('ZCARD', K.offered('interactive')), call('ZCARD', K.offered('background'))
+  local free = {any = -interactive - background, interactive = -interactive, background = -background, upstreams = 1}
+  for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
+    local room = room_of(name)
+    for _, kind in ipairs({'any', 'interactive', 'background'}) do free[kind] = free[kind] + room[kind] end
+    free.upstreams = math.max(free.upstreams, room.upstreams)
+  end
+  return free
+end
+
+-- Takes a start from the first route that isn't cooling, or from any if all are. Returns its number,
+-- counting models within upstreams from 0, as the worker does.
+local function pick_route(models, priority, upstreams)
+  local routes = {}
+  for upstream = 0, upstreams - 1 do
+    for model in string.gmatch(models, '[^\t]+') do routes[#routes + 1] = upstream .. ':' .. model end
+  end
+  for _, wants_cooling in ipairs({false, true}) do
+    for i, route in ipairs(routes) do
+      local p = load_pace(route)
+      if is_cooling(p) == wants_cooling then
+        if take_credit(p, priority) then
+          save_pace(route, p)
+          return i - 1
+        end
+        if not wants_cooling then return nil end
+      end
+    end
+  end
+end
+
+-- One step in a branch of models. Returns false when its routes must wait.
+local function admit_one(priority, models, free)
+  local path = {priority, models}
+  for depth = 2, 4 do
+    path[depth + 1] = call('ZRANGE', lane_key(path, depth), 0, 0)[1]
+    if not path[depth + 1] then
+      call('ZREM', lane_key(path, depth - 1), path[depth])
+      return true
+    end
+  end
+  local id = table.remove(path)
+  local g = load(id)
+  if not g or g.phase ~= 'waiting' then
+    leave_lane(path, id)
+    return true
+  end
+  local most = limit_of(g, 'max_concurrent')
+  if most and number(call('HGET', K.account(g.account), 'running')) >= most then
+    call('SADD', K.parked(g.account), cjson.encode(path))
+    unlink_lane(path)
+    return true
+  end
+  local route = pick_route(models, priority, free.upstreams)
+  if not route then return false end
+
+  micros = micros + 1
+  for depth = 1, 3 do call('ZADD', lane_key(path, depth), 'XX', micros, path[depth + 1]) end
+  leave_lane(path, id)
+  set_phase(g, 'offered')
+  take_hold(g, {route = route})
+  call('ZADD', K.offered(priority), now + OFFER_MS, id)
+  offers[#offers + 1] = {id, priority}
+  free.any, free[priority] = free.any - 1, free[priority] - 1
+  return true
+end
+
+-- Returns whether work is waiting for something other than a slot, so that it pays to look again soon.
+local function admit()
+  local free, steps, paced = nil, STEPS, false
+  for _, priority in ipairs({'interactive', 'background'}) do
+    local root, moved = K.lane(priority), true
+    while moved do
+      moved = false
+      local branches = call('ZRANGE', root, 0, LANES - 1)
+      for _, models in ipairs(branches) do
+        free = free or fleet_room()
+        if free.any <= 0 or free[priority] <= 0 then break end
+        if steps == 0 then return true end
+        steps = steps - 1
+        if admit_one(priority, models, free) then
+          moved = true
+        else
+          paced = true
+          if #branches == LANES then call('ZADD', root, 'XX', micros, models) end
+        end
+      end
+    end
+  end
+  return paced
+end

@@ -1,0 +1,41 @@
+-- The log. `cursors.py` describes cursors and entries.
+
+local function cursor_of(entry)
+  return string.match(entry, '^%S+ (%S+)')
+end
+
+-- The log's length and its last cursor.
+local function log_head(id)
+  local last = call('XREVRANGE', K.log(id), '+', '-', 'COUNT', 1)[1]
+  if not last then return 0, '-' end
+  return tonumber(string.match(last[1], '%d+')), cursor_of(last[2][2])
+end
+
+local function write_entry(id, seq, entry)
+  call('XADD', K.log(id), seq .. '-0', 'e', entry)
+  call('PUBLISH', K.frames(id), entry)
+end
+
+local function write_frame(g, token, events, is_end)
+  local length, previous = log_head(g.id)
+  local seq = length + 1
+  local cursor = g.order .. (is_end and '.end' or '.' .. seq .. '.' .. token)
+  write_entry(g.id, seq, previous .. ' ' .. cursor .. ' ' .. events)
+end
+
+-- Adds a frame of our own. A log that was evicted must not start again with it, or it would pass
+-- for the whole story; viewers are only nudged to look.
+local function add_frame(g, token, event, is_end)
+  if call('EXISTS', K.log(g.id)) == 1 then
+    write_frame(g, token, '[' .. event .. ']', is_end)
+  else
+    call('PUBLISH', K.frames(g.id), '! ! []')
+  end
+end
+
+local function start(g, token)
+  if g.status == 'queued' then
+    set_status(g, 'in_progress')
+    add_frame(g, token, '{"type":"generation.started"}')
+  end
+end

@@ -1,0 +1,58 @@
+-- Take a generation under a new token and lease.
+-- In: id, token, mode, and by mode:
+--   offered  worker; a Celery message has arrived
+--   resume   worker, old_token, claims; Redis has lost writes of the worker that is running it
+--   lapsed   its lease has run out
+--   cancel   its worker hasn't answered a cancel
+-- Out: 0, or {record, prompt, log length, last cursor, route, alone, over budget}.
+
+local function claimed(g, hold, p)
+  local length, cursor = log_head(g.id)
+  local prompt = p.mode == 'offered' and call('GET', K.prompt(g.id))
+  return {call('HGETALL', g.key), prompt, length, cursor, hold.route or 0, hold.alone or 0, over_budget(g, 0)}
+end
+
+-- How long to put off a generation that this worker has no room for, or nil.
+local function put_off(g, p)
+  local room = room_of(p.worker)
+  if p.stopping or room[g.priority] == 0 then return 0 end
+  if room.bytes > 0 and room.bytes + g.bytes > room.max_bytes then return 500 end
+  if g.crashes >= p.suspect_after and room.suspects > 0 then return 2000 end
+end
+
+local function may_claim(g, p)
+  if p.mode == 'offered' then return g.phase == 'offered' end
+  if p.mode == 'resume' then return g.token == p.old_token or g.claims < p.claims end
+  if g.phase ~= 'running' then return false end
+  if p.mode == 'cancel' then return g.cancel end
+  return number(call('ZSCORE', K.leases(), g.id)) <= now
+end
+
+define('claim', function(p)
+  local g = load(p.id)
+  if not g then drop_hold(p.id) end
+  if not g or not g.phase then return end
+  local before = hold_of(g.id) or {}
+  if g.token == p.token then return claimed(g, before, p) end
+  if not may_claim(g, p) then return end
+
+  local wait_ms = p.mode == 'offered' and put_off(g, p)
+  dequeue(g)
+  drop_hold(g.id)
+  if wait_ms then return delay(g, wait_ms) end
+
+  local hold = {worker = p.worker, route = before.route, suspect = g.crashes >= p.suspect_after or nil}
+  if before.worker and not p.worker then
+    local held = call('HGET', K.worker(before.worker), 'held')
+    hold.alone = held and number(held) <= 1 and 1 or nil
+  end
+  take_hold(g, hold)
+  if p.worker then call('HINCRBY', K.worker(p.worker), 'held', 1) end
+  set_phase(g, 'running')
+  call('HSET', g.key, 'token', p.token, 'claims', math.max(g.claims, p.claims or 0) + 1)
+  call('HDEL', g.key, 'revision')
+  call('ZADD', K.leases(), now + LEASE_MS, g.id)
+  call('ZREM', K.deadlines(), g.id)
+  start(g, p.token)
+  return claimed(g, hold, p)
+end)

@@ -1,0 +1,41 @@
+-- A worker's sign of life: advertise its slots and renew its leases.
+-- In: worker, fields for its hash; then id and token, over and over.
+-- Out: {tokens whose claim is gone, ids to cancel}.
+
+define('heartbeat', function(p, args)
+  local key = K.worker(p.worker)
+  for name, value in pairs(p.fields) do call('HSET', key, name, value) end
+  call('HSET', key, 'held', (#args - 1) / 2)
+  call('PEXPIRE', key, DAY_MS)
+  call('ZADD', K.workers(), now, p.worker)
+
+  local lost, cancelled, renewed = {}, {}, {}
+  for i = 2, #args, 2 do
+    local id = args[i]
+    local f = call('HMGET', K.record(id), 'token', 'cancel')
+    if f[1] ~= args[i + 1] then
+      lost[#lost + 1] = args[i + 1]
+    else
+      if f[2] then cancelled[#cancelled + 1] = id end
+      renewed[#renewed + 1] = id
+    end
+  end
+  local lapses, batch = string.format('%d', now + LEASE_MS), {}
+  for i, id in ipairs(renewed) do
+    batch[#batch + 1], batch[#batch + 2] = lapses, id
+    if #batch == 1000 or i == #renewed then
+      call('ZADD', K.leases(), unpack(batch))
+      batch = {}
+    end
+  end
+  return {lost, cancelled}
+end)
+
+local function forget_worker(name)
+  call('ZREM', K.workers(), name)
+  call('DEL', K.worker(name))
+end
+
+define('goodbye', function(p)
+  forget_worker(p.worker)
+end)

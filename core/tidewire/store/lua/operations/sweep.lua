@@ -1,0 +1,53 @@
+-- Act on everything whose time has come. Any number of processes may run this.
+-- In: steady_until. Up to that time, the caller has had a full lease of unbroken contact with Redis.
+--     Without that, silence proves nothing about a worker or a viewer.
+-- Out: {whether to come back soon, ids with lapsed leases, now}.
+
+local SWEEP = 200
+local MISSED_DEADLINE = '{"type":"timeout_error","message":"No worker took this generation before its '
+  .. 'deadline. Check that a worker serves its priority, or raise deadline."}'
+
+define('sweep', function(p)
+  local busy = false
+  local function each_due(key, act)
+    local members = due(key, SWEEP)
+    busy = busy or #members == SWEEP
+    for _, member in ipairs(members) do
+      call('ZREM', key, member)
+      act(member)
+    end
+  end
+
+  each_due(K.delayed(), function(id)
+    local g = load(id)
+    if g and g.phase == 'delayed' then enqueue(g, true) end
+  end)
+  for _, priority in ipairs({'interactive', 'background'}) do
+    each_due(K.offered(priority), function(id)
+      local g = load(id)
+      drop_hold(id)
+      if g and g.phase == 'offered' then enqueue(g, true) end
+    end)
+  end
+  each_due(K.deadlines(), function(id)
+    local g = load(id)
+    if g and g.phase and not g.token then
+      local error = call('HGET', g.key, 'error')
+      finish_idle(g, 'failed', error and error ~= '' and error or MISSED_DEADLINE)
+    end
+  end)
+  each_due(K.expiry(), function(entry) unindex(from_expiry_entry(entry)) end)
+
+  local lapsed = {}
+  if now <= p.steady_until then
+    each_due(K.unwatched(), function(id)
+      local g = load(id)
+      if g then cancel(g) end
+    end)
+    for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), '-inf', now - 60000)) do forget_worker(name) end
+    lapsed = due(K.leases(), SWEEP)
+  end
+  local paced = admit()
+  local backoff_ends = call('ZCOUNT', K.delayed(), '-inf', now + 250) > 0
+  return {(busy or paced or backoff_ends or #lapsed == SWEEP) and 1 or 0, lapsed, now}
+end)

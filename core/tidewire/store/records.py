@@ -1,0 +1,101 @@
+"""A generation's record, as it is read back from Redis."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NotRequired, TypedDict, cast
+
+from tidewire.errors import NotFound, TidewireError
+from tidewire.jsonio import Json, loads
+from tidewire.options import Priority
+from tidewire.state import State
+from tidewire.store.library import Store, as_dict
+
+FORMAT = 1
+ID_FORM = re.compile(r"gen_[a-z2-7]{24}")
+
+
+class Plan(TypedDict):
+    """What is fixed at create and needed to schedule it. Lua parses this, so it holds no free-form JSON."""
+
+    tenant: str
+    priority: Priority
+    models: str  # the request's model, then the fallbacks, joined by tabs
+    headers: str  # anthropic-version, a tab, anthropic-beta
+    bytes: int
+    reserve: int
+    deadline_ms: int
+    retention_ms: int
+    log_ms: int
+    customer: NotRequired[str]
+    group: NotRequired[str]
+    conversation: NotRequired[str]
+    idempotency: NotRequired[str]
+    webhook: NotRequired[bool]
+    unwatched: NotRequired[bool]
+    mcp: NotRequired[bool]
+    passthrough: NotRequired[bool]  # made by /v1/messages: one turn, and no reset
+
+
+@dataclass
+class Record:
+    id: str
+    fields: dict[str, bytes]
+
+    def __post_init__(self) -> None:
+        if int(self.fields["format"]) > FORMAT:
+            raise TidewireError("api_error", "A newer Tidewire stored this generation; upgrade this server.")
+
+    @cached_property
+    def plan(self) -> Plan:
+        return cast(Plan, loads(self.fields["plan"]))
+
+    @cached_property
+    def options(self) -> Json:
+        return cast(Json, loads(self.fields["options"]))
+
+    @cached_property
+    def outcome(self) -> Json | None:
+        """The end event."""
+        return loads(self.fields["outcome"]) if "outcome" in self.fields else None
+
+    @property
+    def order(self) -> int:
+        return int(self.fields["order"])
+
+    @property
+    def status(self) -> str:
+        return self.fields["status"].decode()
+
+    @property
+    def ended_ms(self) -> int | None:
+        return int(self.fields["ended"]) if "ended" in self.fields else None
+
+    @property
+    def running(self) -> bool:
+        return self.fields.get("phase") == b"running"
+
+    def state(self) -> State:
+        """The stored state. That of a running generation has no messages: they are in its log."""
+        return State.load(self.fields.get("state"))
+
+
+async def fetch(store: Store, id: str) -> Record:
+    fields = await store.link.call("HGETALL", store.keys("record", id=id))
+    if b"plan" not in fields[::2]:
+        raise NotFound
+    return Record(id, as_dict(fields))
+
+
+async def fetch_plan(store: Store, id: str) -> Plan:
+    """Enough to check who may see a generation, without its result."""
+    plan = (
+        await store.link.call("HGET", store.keys("record", id=id), "plan") if ID_FORM.fullmatch(id) else None
+    )
+    if plan is None:
+        raise NotFound
+    return cast(Plan, loads(plan))
+
+
+async def fetch_prompt(store: Store, id: str) -> bytes | None:
+    return cast(bytes | None, await store.link.call("GET", store.keys("prompt", id=id)))

@@ -1,0 +1,68 @@
+"""Viewer tokens: signed, so that any server can check one without asking Redis."""
+
+import time
+from functools import lru_cache
+from typing import NamedTuple
+
+import jwt
+
+from tidewire.errors import TidewireError
+from tidewire.settings import Settings, split_list
+from tidewire.store.records import Plan
+from tidewire.views import View
+
+MAX_TOKEN_CHARS = 8192
+
+
+class Grant(NamedTuple):
+    """What a token allows. It names a generation or a conversation."""
+
+    tenant: str
+    generation: str | None = None
+    conversation: str | None = None
+    can_cancel: bool = False
+    view: View = "full"
+    expires: float | None = None
+
+
+def covers(grant: Grant, id: str, plan: Plan) -> bool:
+    if grant.tenant != plan["tenant"]:
+        return False
+    return grant.generation == id if grant.generation else grant.conversation == plan.get("conversation")
+
+
+def expired() -> TidewireError:
+    return TidewireError("authentication_error", "The token has expired; get a new one.")
+
+
+def not_allowed(action: str) -> TidewireError:
+    return TidewireError("permission_error", f"This token doesn't allow {action}.")
+
+
+class Tokens:
+    def __init__(self, settings: Settings) -> None:
+        self._secrets = [settings.secret, *split_list(settings.extra_secrets)]
+        self._audience = settings.prefix
+        # Thousands of viewers may share one token, and they arrive together after a restart.
+        self._decode_cached = lru_cache(maxsize=256)(self._decode)
+
+    def mint(self, grant: Grant) -> str:
+        claims = {"aud": self._audience, "grant": grant[:-1], "exp": grant.expires}
+        return jwt.encode({name: value for name, value in claims.items() if value}, self._secrets[0])
+
+    def verify(self, token: str) -> Grant:
+        grant = self._decode_cached(token) if len(token) <= MAX_TOKEN_CHARS and token.isascii() else None
+        if grant is None:
+            raise TidewireError("authentication_error", "The key or token isn't valid for this server.")
+        if grant.expires is not None and grant.expires <= time.time():
+            raise expired()
+        return grant
+
+    def _decode(self, token: str) -> Grant | None:
+        for secret in self._secrets:
+            try:
+                claims = jwt.decode(token, secret, ["HS256"], {"verify_exp": False}, audience=self._audience)
+                return Grant._make([*claims["grant"], claims.get("exp")])
+            except jwt.InvalidTokenError:
+                continue
+        return None
