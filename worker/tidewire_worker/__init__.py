@@ -1,0 +1,1 @@
+"""The Celery worker: it reads Claude's streams and writes frames."""

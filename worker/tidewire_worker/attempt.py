@@ -1,0 +1,109 @@
+"""One upstream request, from connecting to its last byte."""
+
+import asyncio
+import contextlib
+import time
+
+import httpx
+
+from tidewire.jsonio import Json
+from tidewire.process import Tasks
+from tidewire.recovery import Failure
+from tidewire.settings import Settings
+from tidewire_worker import metrics, refusals
+from tidewire_worker.continuation import Continuation
+from tidewire_worker.outbox import Outbox
+from tidewire_worker.reader import Reader
+from tidewire_worker.transport import NETWORK_ERRORS, Body
+from tidewire_worker.upstream import Route, Upstream, refusal_in
+
+_LINGER_S = 1
+
+
+class Attempt:
+    def __init__(
+        self, settings: Settings, upstream: Upstream, tasks: Tasks, box: Outbox, route: Route
+    ) -> None:
+        self._settings = settings
+        self._upstream = upstream
+        self._tasks = tasks
+        self._box = box
+        self._route = route
+        self._loop = asyncio.get_running_loop()
+        self._heard = self._loop.time()
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._silent = False
+
+    async def run(self, request: bytes, room: int, continuation: Continuation | None) -> int:
+        """Stream a whole message into the state, or raise a Failure. Returns the room left for output."""
+        entry = self._box.state.begin_attempt(self._route.model, self._route.upstream_name)
+        self._box.save_soon()
+        try:
+            async with asyncio.timeout(self._settings.attempt_timeout_s) as limit:
+                self._watch(limit)
+                response = await self._upstream.send(
+                    self._route.upstream, self._box.claim.record.plan["headers"], request
+                )
+                del request
+                return await self._read(response, entry, room, continuation)
+        except NETWORK_ERRORS as error:
+            if not limit.expired():
+                raise refusals.of_network(error) from None
+            if self._silent:
+                message = f"Upstream sent nothing for {self._settings.silence_timeout_s:g} seconds."
+            else:
+                message = f"The request ran past its limit of {self._settings.attempt_timeout_s:g} seconds."
+            raise Failure("broken", "timeout_error", message) from None
+        finally:
+            self._box.body = None
+            if self._watchdog:
+                self._watchdog.cancel()
+
+    async def _read(
+        self, response: httpx.Response, entry: Json, room: int, continuation: Continuation | None
+    ) -> int:
+        body: Body = response.extensions["body"]
+        entry["status"], entry["request_id"] = response.status_code, response.headers.get("request-id")
+        reader = Reader(self._box, entry, body, room, continuation, self._note_first_delta)
+        now = self._loop.time
+        try:
+            if response.status_code != 200:
+                raise await refusal_in(response)
+            while chunk := await body.read():
+                self._heard = now()
+                reader.feed(chunk)
+                if reader.stopped:
+                    return reader.room
+            raise Failure(
+                "broken", "upstream_connection_error", "Upstream's stream ended before message_stop."
+            )
+        finally:
+            body.doze(False)
+            if reader.stopped:
+                self._tasks.spawn(_recycle(response, body))
+            else:
+                await response.aclose()
+
+    def _watch(self, limit: asyncio.Timeout) -> None:
+        left = self._heard + self._settings.silence_timeout_s - self._loop.time()
+        if left > 0:
+            self._watchdog = self._loop.call_later(max(left, 0.01), self._watch, limit)
+        elif not limit.expired():
+            self._silent = True
+            limit.reschedule(0)
+
+    def _note_first_delta(self) -> None:
+        if len(self._box.state.attempts) == 1:
+            record = self._box.claim.record
+            metrics.FIRST_TOKEN.labels(record.plan["priority"]).observe(time.time() - record.order / 1e6)
+
+
+async def _recycle(response: httpx.Response, body: Body) -> None:
+    """A connection can be used again only once its response has been read to the very end."""
+    try:
+        with contextlib.suppress(*NETWORK_ERRORS):
+            async with asyncio.timeout(_LINGER_S):
+                while await body.read():
+                    pass
+    finally:
+        await response.aclose()

@@ -1,0 +1,1 @@
+"""Generations of priority `batch`, through the Message Batches API."""

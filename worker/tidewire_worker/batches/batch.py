@@ -1,0 +1,171 @@
+"""One step in a batch's life: submit it, find it again, poll it, or read its results.
+
+The intent to submit is stored before the request is sent. If the reply never gets stored, the batch
+is looked for upstream, and only submitted again once it is known not to be there.
+"""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from tidewire.jsonio import Json
+from tidewire.process import persistently
+from tidewire.recovery import Failure
+from tidewire.store.claims import new_token
+from tidewire.store.library import Store
+from tidewire_worker.batches.api import BatchApi
+from tidewire_worker.batches.members import NO_RESULT, Members
+from tidewire_worker.upstream import Upstream
+
+log = structlog.get_logger()
+
+LEASE_MS = 8000
+_SETTLE_S = 10  # how long a request that we lost sight of may take to show up in the list
+_CLOCK_SKEW_S = 300
+_GIVE_UP_S = 3 * 86_400  # upstream ends every batch within a day
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Batch:
+    def __init__(
+        self, store: Store, upstream: Upstream, tag: str, owner: str, fields: dict[str, bytes], now_s: float
+    ) -> None:
+        self._store = store
+        self._tag = tag
+        self._owner = owner
+        self._fields = {name: value.decode() for name, value in fields.items()}
+        self._now_s = now_s
+        self._api = BatchApi(upstream, self._fields["headers"])
+        self._members = Members(store, tag)
+
+    async def step(self) -> None:
+        renewing = asyncio.create_task(self._renew())
+        try:
+            with contextlib.suppress(LeaseLost):
+                if "since" not in self._fields:
+                    await self._update(since=self._now_s)
+                wait_s = await self._advance()
+                renewing.cancel()
+                await self._update(next_ms=int(wait_s * 1000), release=True)
+        finally:
+            renewing.cancel()
+
+    async def _renew(self) -> None:
+        with contextlib.suppress(LeaseLost):
+            while True:
+                await asyncio.sleep(LEASE_MS / 4000)
+                await persistently(self._update)
+
+    async def _update(self, *, next_ms: int = LEASE_MS, release: bool = False, **fields: object) -> None:
+        changed = {name: str(value) for name, value in fields.items()}
+        params = {
+            "tag": self._tag,
+            "owner": self._owner,
+            "fields": changed,
+            "next_ms": next_ms,
+            "release": release,
+        }
+        if not await self._store.run(
+            "update_batch", {**params, "known": changed.get("id")}, durable=bool(fields)
+        ):
+            raise LeaseLost
+        self._fields |= changed
+
+    def _age_s(self, field: str) -> float:
+        return self._now_s - float(self._fields[field])
+
+    async def _advance(self) -> float:
+        """Returns the seconds until the next step."""
+        backoff_s = min(max(self._age_s("since") / 10, 1), 60)
+        try:
+            if "id" in self._fields:
+                await self._poll()
+            elif self._fields.get("sent"):
+                await self._find()
+            else:
+                await self._submit()
+        except Failure as failure:
+            log.warning("batch call failed", batch=self._fields.get("id"), error=failure.type)
+            submitted = "id" in self._fields or self._fields.get("sent")
+            patience_s = _GIVE_UP_S if submitted else self._store.settings.background_retry_budget_s
+            if self._age_s("since") > patience_s:
+                failure.retryable = False
+                await self._members.settle_rest(failure)
+            return max(backoff_s, min(failure.retry_after or 0, 3600))
+        return backoff_s
+
+    async def _submit(self) -> None:
+        if not (requests := await self._members.requests()):
+            return
+        await self._update(sent=self._now_s, count=len(requests), missed="")
+        try:
+            created = await self._api.create(requests)
+        except Failure as failure:
+            # After a broken connection or a server error, the batch may exist all the same.
+            if failure.kind != "refused" or (failure.retryable and not failure.overload):
+                raise
+            await self._update(sent="")
+            if failure.retryable:
+                raise
+            await self._refused(failure)
+        else:
+            await persistently(lambda: self._update(id=created["id"]))
+
+    async def _refused(self, failure: Failure) -> None:
+        """One bad request spoils a whole submit, so halve the batch until it stands alone."""
+        ids = await self._members.ids()
+        if len(ids) > 1 and failure.type in ("invalid_request_error", "request_too_large"):
+            params = {"tag": self._tag, "owner": self._owner, "new_tag": new_token().decode()}
+            await self._store.run("split_batch", params, *ids[::2])
+        else:
+            await self._members.settle_rest(failure)
+
+    async def _find(self) -> None:
+        """A batch carries no label of ours, and shows its custom_ids only once it has ended."""
+        undecided = False
+        async for batch in self._api.created_since(float(self._fields["sent"]) - _CLOCK_SKEW_S):
+            if sum(batch["request_counts"].values()) != int(self._fields["count"]):
+                continue
+            if await self._store.link.call("EXISTS", self._store.keys("known_batch", id=batch["id"])):
+                continue
+            if batch["processing_status"] != "ended":
+                undecided = True
+            elif await self._is_ours(batch):
+                await self._update(id=batch["id"])
+                await self._poll()
+                return
+        if undecided:
+            return
+        if not self._fields.get("missed"):
+            await self._update(missed=self._now_s)
+        elif self._age_s("missed") > _SETTLE_S:
+            await self._submit()
+
+    async def _is_ours(self, batch: Json) -> bool:
+        async with contextlib.aclosing(self._api.results(batch)) as results:
+            async for lines in results:
+                return self._members.id_in(lines[0]) is not None
+        return False
+
+    async def _poll(self) -> None:
+        id = self._fields["id"]
+        try:
+            batch = await self._api.retrieve(id)
+        except Failure as failure:
+            if failure.type != "not_found_error":
+                raise
+            await self._members.settle_rest(NO_RESULT, id)
+            return
+        if batch["processing_status"] == "ended":
+            async with contextlib.aclosing(self._api.results(batch)) as results:
+                async for lines in results:
+                    await self._members.take_results(id, lines)
+            await self._members.settle_rest(NO_RESULT, id)
+        elif batch["processing_status"] == "in_progress" and not await self._store.run(
+            "batch_is_wanted", {"tag": self._tag}
+        ):
+            await self._api.cancel(id)

@@ -1,0 +1,128 @@
+"""One generation's way to Redis: its window, and what it has yet to write.
+
+The window has a leading edge: after a quiet spell an event goes out at once, and what follows waits
+for the window to end. Reading never waits for Redis. While Redis is away, events gather in the state.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from tidewire import cursors
+from tidewire.events import merge, paginate, reset
+from tidewire.recovery import End, Retry
+from tidewire.state import State
+from tidewire.store.claims import Claim, Commit, prepare_commit
+from tidewire.store.link import Arg
+from tidewire_worker.transport import Body
+from tidewire_worker.windows import TICK_S, WindowClock
+
+_COMPACT_EVERY = 64
+
+
+class ClaimLost(Exception):
+    """Someone else has the generation now, or it has ended."""
+
+
+class Outbox:
+    def __init__(
+        self,
+        claim: Claim,
+        state: State,
+        window_s: float,
+        clock: WindowClock,
+        on_due: Callable[["Outbox"], None],
+    ) -> None:
+        self.claim = claim
+        self.state = state
+        self.body: Body | None = None  # set while the socket may doze through each window
+        self.refusals: list[tuple[str, int]] = []
+        self.then: Retry | End | None = None
+        self.durable = False
+        self.reclaiming = False
+        self.lost = asyncio.get_running_loop().create_future()
+        self._id = claim.record.id.encode()
+        self._order = claim.record.order
+        self._ticks = max(round(window_s / TICK_S), 1)
+        self._clock = clock
+        self._on_due = on_due
+        self._in_window = False
+        self._state_changed = False
+        self._compact_at = _COMPACT_EVERY
+        self._unsent: list[asyncio.Future[int]] = []
+        self._sent: list[asyncio.Future[int]] = []
+
+    def push(self, *, at_once: bool = False) -> None:
+        """There are pending events."""
+        if not self._in_window:
+            self._in_window = True
+            self._clock.after(self._ticks, self._end_window)
+            self._on_due(self)
+        elif at_once:
+            self._on_due(self)
+        if self.body:
+            self.body.doze(True)
+        if len(self.state.pending) > self._compact_at:
+            self.state.pending = merge(self.state.pending)
+            self._compact_at = len(self.state.pending) * 2 + _COMPACT_EVERY
+
+    def _end_window(self) -> None:
+        self._in_window = False
+        if self.body:
+            self.body.doze(False)
+        if self.state.pending:
+            # Give the socket a moment to hand over what it has held back, so that it joins this frame.
+            asyncio.get_running_loop().call_later(0.002, self._push_leftovers)
+
+    def _push_leftovers(self) -> None:
+        if self.state.pending and not self._in_window:
+            self.push()
+
+    def save_soon(self) -> None:
+        """Store the state with the next frame, or now if there is none to wait for."""
+        self._state_changed = True
+        if not self.state.pending:
+            self._on_due(self)
+
+    async def save(self, then: Retry | End | None = None, *, durable: bool = False) -> bool:
+        """Store everything so far. Returns whether the customer's budget has room for more."""
+        stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._unsent.append(stored)
+        self.then, self._state_changed = then, True
+        self.durable |= durable
+        self._on_due(self)
+        await asyncio.wait((stored, self.lost), return_when=asyncio.FIRST_COMPLETED)
+        if not stored.done():
+            raise ClaimLost
+        return stored.result() == 1
+
+    def cut(self, frames: list[Arg]) -> Commit | None:
+        """For the writer: add this generation's frames to the batch, or return its commit."""
+        claim, state = self.claim, self.state
+        self._compact_at = _COMPACT_EVERY
+        if self._state_changed:
+            self._state_changed = False
+            self._sent, self._unsent = self._sent + self._unsent, []
+            refusals, self.refusals = self.refusals, []
+            return prepare_commit(claim, state, self.then, refusals)
+        events, state.pending = state.pending, []
+        for page in paginate(merge(events) if len(events) > 1 else events):
+            seq = claim.seq = (claim.seq or 0) + 1
+            previous, claim.cursor = claim.cursor, cursors.of_frame(self._order, seq, claim.token)
+            frames += (self._id, claim.token, seq, b" ".join((previous, claim.cursor, page)))
+        return None
+
+    def stored(self, reply: int) -> None:
+        self.durable &= bool(self._unsent)
+        while self._sent:
+            self._sent.pop().set_result(reply)
+
+    def start_over(self, claim: Claim) -> None:
+        """Redis has lost some of what was written. Write it all again, behind a reset."""
+        self.claim = claim
+        self.state.pending = [reset(0), *self.state.replay(claim.record.options.get("display"), started=True)]
+        self._state_changed, self.reclaiming = True, False
+        self._on_due(self)
+
+    def abandon(self) -> None:
+        if not self.lost.done():
+            self.lost.set_result(None)

@@ -1,0 +1,169 @@
+"""The event loop side of a worker: it claims generations, keeps their leases and drains on a signal."""
+
+import asyncio
+import contextlib
+import math
+
+import structlog
+
+from tidewire import metrics as shared_metrics
+from tidewire.errors import Unavailable
+from tidewire.options import Priority
+from tidewire.process import Address, Tasks, unique_name
+from tidewire.store import claims
+from tidewire.store.library import Store
+from tidewire.store.subscriber import Subscriber
+from tidewire.sweeper import Sweeper
+from tidewire_worker import metrics
+from tidewire_worker.batches.pump import BatchPump
+from tidewire_worker.outbox import Outbox
+from tidewire_worker.run import Run, Services
+from tidewire_worker.tools.toolbox import Toolbox
+from tidewire_worker.upstream import Upstream
+from tidewire_worker.webhooks import Webhooks
+from tidewire_worker.windows import WindowClock
+from tidewire_worker.writer import Writer
+
+log = structlog.get_logger()
+
+BACKGROUND_WINDOW_S = 0.2
+# The share of its slots that a worker serving both priorities keeps from background work.
+INTERACTIVE_RESERVE = 0.2
+_HANDOVER_S = 5
+
+
+def slot_limits(concurrency: int, priorities: list[Priority]) -> dict[str, int]:
+    interactive = concurrency if "interactive" in priorities else 0
+    background = max(concurrency - math.ceil(interactive * INTERACTIVE_RESERVE), 1)
+    return {
+        "slots": concurrency,
+        "max_interactive": interactive,
+        "max_background": background if "background" in priorities else 0,
+    }
+
+
+class Runtime:
+    def __init__(self, store: Store, toolbox: Toolbox, concurrency: int, priorities: list[Priority]) -> None:
+        self._name = unique_name()
+        self._store = store
+        self._settings = store.settings
+        self._tasks = Tasks()
+        self._services = Services(store, Upstream(store.settings), toolbox, self._tasks)
+        self._limits = slot_limits(concurrency, priorities)
+        self._priorities = priorities
+        self._clock = WindowClock()
+        self._writer = Writer(store, self._name, self._tasks)
+        self._lease_link = store.new_link(timeout_s=2)
+        self._webhooks = Webhooks(store)
+        self._batches = BatchPump(store, self._services.upstream)
+        self._runs: dict[str, Run] = {}
+        self._hurry = asyncio.Event()
+        self._stopping = False
+        self._consuming = False
+
+    async def start(self, address: Address) -> None:
+        tasks, store = self._tasks, self._store
+        shared_metrics.serve(address, store, tasks)
+        metrics.SLOTS.set(self._limits["slots"])
+        metrics.SLOTS_IN_USE.set_function(lambda: len(self._runs))
+        control = Subscriber(store.endpoint, lambda _, id: self._cancel(id), lambda _: None)
+        control.add(store.keys("control", worker=self._name))
+        tasks.repeat(control.listen, 0.2)
+        tasks.repeat(self._writer.write, 0)
+        tasks.repeat(self._heartbeat, 1)
+        Sweeper(store, tasks, self._writer.check_results).start()
+        if self._settings.webhook_secret:
+            tasks.repeat(self._webhooks.send_due, 0.25)
+        if "batch" in self._priorities:
+            tasks.repeat(self._take_batches, 0.25)
+
+    async def open(self) -> None:
+        """Celery is taking messages, so the slots can be advertised."""
+        self._consuming = True
+        await self._heartbeat()
+        log.info("worker ready", worker=self._name, **self._limits)
+
+    async def run(self, id: str) -> None:
+        token, store = claims.new_token(), self._store
+        claim = None
+        # After a lost reply the claim may be ours, and only asking again with its token can tell.
+        while True:
+            with contextlib.suppress(Unavailable):
+                claim = await claims.claim(
+                    store, id, "offered", token, worker=self._name, stopping=self._stopping
+                )
+                break
+            if self._stopping:
+                return
+            await asyncio.sleep(0.2)
+        if claim is None:
+            return
+        interactive = claim.record.plan["priority"] == "interactive"
+        window_s = self._settings.window_ms / 1000 if interactive else BACKGROUND_WINDOW_S
+        box = Outbox(claim, claim.record.state(), window_s, self._clock, self._writer.mark)
+        if not claim.seq:
+            box.start_over(claim)
+        if stale := self._runs.get(id):
+            stale.box.abandon()
+        run = self._runs[id] = Run(self._services, box)
+        try:
+            await run.finish()
+        finally:
+            if self._runs.get(id) is run:
+                del self._runs[id]
+
+    def _cancel(self, id: bytes) -> None:
+        if run := self._runs.get(id.decode()):
+            run.cancel()
+
+    async def _heartbeat(self) -> None:
+        boxes = {run.box.claim.token: run.box for run in self._runs.values()}
+        held = [part for token, box in boxes.items() for part in (box.claim.record.id.encode(), token)]
+        fields = {
+            **self._limits,
+            **({} if self._consuming and not self._stopping else {"slots": 0}),
+            "upstreams": len(self._services.upstream.bases),
+            "max_bytes": self._settings.max_prompt_bytes_held,
+        }
+        params = {"worker": self._name, "fields": fields}
+        lost, cancelled = await self._store.run("heartbeat", params, *held, link=self._lease_link)
+        for token in lost:
+            box = boxes[token]
+            if box.claim.token == token and box.then is None:
+                self._writer.reclaim(box)
+        for id in cancelled:
+            self._cancel(id)
+        self._writer.forget_old_results()
+
+    async def _take_batches(self) -> None:
+        if not self._stopping:
+            await self._batches.take_due()
+
+    def hurry(self) -> None:
+        """Cut the grace period short."""
+        self._hurry.set()
+
+    async def drain(self) -> None:
+        """Take no more work, finish what fits in the grace period, and hand the rest over."""
+        self._stopping = True
+        log.info("worker stopping", running=len(self._runs))
+        self._tasks.spawn(self._heartbeat())
+        await self._until_idle(self._settings.shutdown_grace_s)
+        self._hurry.clear()
+        for run in self._runs.values():
+            run.hand_over()
+        await self._until_idle(_HANDOVER_S)
+        for run in self._runs.values():
+            run.box.abandon()
+        await self._until_idle(1)
+        await self._tasks.close()
+        with contextlib.suppress(Unavailable):
+            await self._store.run("goodbye", {"worker": self._name})
+        for part in (self._batches, self._webhooks, self._services.upstream, self._services.toolbox):
+            await part.close()
+
+    async def _until_idle(self, limit_s: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limit_s):
+                while self._runs and not self._hurry.is_set():
+                    await asyncio.sleep(0.05)

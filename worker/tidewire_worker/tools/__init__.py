@@ -1,0 +1,1 @@
+"""Tools that the worker runs between turns."""

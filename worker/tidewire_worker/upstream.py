@@ -1,0 +1,88 @@
+"""The Messages API, and the optional second one."""
+
+from typing import NamedTuple
+
+import httpx
+
+from tidewire.errors import SetupError
+from tidewire.recovery import Failure
+from tidewire.settings import ANTHROPIC_URL, Settings
+from tidewire.store.records import Plan
+from tidewire_worker import refusals
+from tidewire_worker.transport import StreamingClient, read_at_most
+
+_NAMES = ("primary", "fallback")
+_ERROR_BYTES = 64 * 1024
+
+
+class Route(NamedTuple):
+    upstream: int
+    model: str
+
+    @property
+    def upstream_name(self) -> str:
+        return _NAMES[self.upstream]
+
+    @property
+    def key(self) -> str:
+        """Its name in the fleet's cool-down; `lua/admit.lua` spells it the same way."""
+        return f"{self.upstream}:{self.model}"
+
+
+def check_settings(settings: Settings) -> None:
+    if settings.upstream_url == ANTHROPIC_URL and not settings.upstream_key:
+        raise SetupError(
+            "ANTHROPIC_API_KEY must be set, or TIDEWIRE_UPSTREAM_URL pointed at `tidewire simulate`"
+        )
+
+
+class Upstream:
+    def __init__(self, settings: Settings) -> None:
+        self.bases = [(settings.upstream_url, settings.upstream_key)]
+        if settings.fallback_upstream_url:
+            self.bases.append((settings.fallback_upstream_url, settings.fallback_upstream_key))
+        self._messages_urls = [httpx.URL(f"{base}/v1/messages") for base, _ in self.bases]
+        # Silence and total time are watched by the caller, at less cost than a timer for each read.
+        self._timeouts = {"timeout": {"connect": settings.connect_timeout_s}}
+        self._client = StreamingClient(limits=httpx.Limits(max_connections=None, keepalive_expiry=30))
+
+    def routes(self, plan: Plan) -> list[Route]:
+        models = plan["models"].split("\t")
+        return [Route(upstream, model) for upstream in range(len(self.bases)) for model in models]
+
+    async def send(
+        self,
+        upstream: int,
+        api_headers: str,
+        body: bytes | None,
+        path: str | None = None,
+        method: str = "POST",
+    ) -> httpx.Response:
+        """Returns once the response's headers are in. The caller closes it."""
+        base, key = self.bases[upstream]
+        version, beta = api_headers.split("\t")
+        headers = {
+            "anthropic-version": version,
+            "anthropic-beta": beta,
+            "x-api-key": key,
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+            "user-agent": "tidewire",
+        }
+        request = httpx.Request(
+            method,
+            base + path if path else self._messages_urls[upstream],
+            headers={name: value for name, value in headers.items() if value},
+            content=body,
+            extensions=self._timeouts,
+        )
+        return await self._client.send(request, stream=True)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+async def refusal_in(response: httpx.Response) -> Failure:
+    return refusals.of_response(
+        response.status_code, response.headers, await read_at_most(response, _ERROR_BYTES)
+    )

@@ -1,0 +1,28 @@
+"""The clock that ends windows. Streams share its ticks, so that their frames share a round trip."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+TICK_S = 0.025
+# A frame cut this soon after a tick counts as that tick's, so a steady stream keeps its place.
+# When the process is too busy for that, streams slide to later ticks and their windows stretch.
+_SLACK_S = 0.015
+
+
+class WindowClock:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._due: dict[int, list[Callable[[], None]]] = {}
+
+    def after(self, ticks: int, callback: Callable[[], None]) -> None:
+        tick = math.ceil((self._loop.time() - _SLACK_S) / TICK_S) + ticks
+        waiting = self._due.get(tick)
+        if waiting is None:
+            waiting = self._due[tick] = []
+            self._loop.call_at(tick * TICK_S, self._fire, tick)
+        waiting.append(callback)
+
+    def _fire(self, tick: int) -> None:
+        for callback in self._due.pop(tick):
+            callback()
