@@ -1,0 +1,1 @@
+"""The HTTP API, SSE and the playground page."""

@@ -1,0 +1,69 @@
+"""What the routes of one process share, and who a request comes from."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Literal, cast
+
+from starlette.requests import Request
+
+from tidewire import broker
+from tidewire.errors import NotFound, TidewireError
+from tidewire.hub.hub import Hub
+from tidewire.settings import Settings
+from tidewire.store import records
+from tidewire.store.library import Store
+from tidewire.tokens import Grant, Tokens, covers, not_allowed
+
+DevMode = Literal["simulated", "live"]
+
+
+def _fingerprint(key: str) -> bytes:
+    """Keys are looked up by hash, so the time that a lookup takes says nothing about them."""
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class Context:
+    def __init__(self, settings: Settings, dev: DevMode | None) -> None:
+        self.settings = settings
+        self.dev = dev
+        self.store = Store(settings, broker.Sender(broker.make_app(settings)))
+        self.hub = Hub(self.store)
+        self.tokens = Tokens(settings)
+        self.stopping = False
+        self.open_feeds: set[Callable[[], None]] = set()  # each asks its viewer to reconnect
+        self._tenants = {_fingerprint(key): tenant for key, tenant in settings.tenant_of_key.items()}
+
+    def caller(self, request: Request) -> str | Grant:
+        """A tenant for an API key, or what a viewer token grants."""
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        secret = (bearer if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")).strip()
+        if tenant := self._tenants.get(_fingerprint(secret)):
+            return tenant
+        if token := secret or request.query_params.get("token", "").strip():
+            return self.tokens.verify(token)
+        raise TidewireError(
+            "authentication_error", "Send an API key as `Authorization: Bearer KEY` or `x-api-key`."
+        )
+
+    def tenant(self, request: Request) -> str:
+        caller = self.caller(request)
+        if isinstance(caller, Grant):
+            raise not_allowed("this route; use an API key")
+        return caller
+
+    async def own(self, request: Request, id: str) -> None:
+        """Let only the generation's tenant through."""
+        if self.tenant(request) != (await records.fetch_plan(self.store, id))["tenant"]:
+            raise NotFound
+
+    async def viewer(self, request: Request, id: str) -> Grant | None:
+        """Let the generation's viewers through, and its tenant, for whom this is None."""
+        caller = self.caller(request)
+        plan = await records.fetch_plan(self.store, id)
+        if not (covers(caller, id, plan) if isinstance(caller, Grant) else caller == plan["tenant"]):
+            raise NotFound
+        return caller if isinstance(caller, Grant) else None
+
+
+def context_of(request: Request) -> Context:
+    return cast(Context, request.app.state.context)

@@ -1,0 +1,117 @@
+"""From a caller's request to a stored generation."""
+
+import json
+import re
+
+from starlette.requests import Request
+
+from tidewire import takeover
+from tidewire.errors import InvalidRequest, TidewireError
+from tidewire.jsonio import RawObject
+from tidewire.options import MessagesRequest, Options, check_for_batch
+from tidewire.store import creating, records
+from tidewire.store.creating import Busy, Idempotency
+from tidewire.store.records import Plan, Record
+from tidewire.targets import check_webhook_url
+from tidewire_api.context import Context
+
+DEFAULT_VERSION = "2023-06-01"
+_HEADER_FORM = re.compile(r"[ -~]{0,2048}")
+# Input is reserved at 3 bytes a token, which errs high, up to the largest context window.
+_BYTES_PER_RESERVED_TOKEN = 3
+_MOST_INPUT_TOKENS = 1_000_000
+_BUSY_TRIES = 10
+
+
+def api_headers(request: Request) -> str:
+    values = []
+    for name, default in (("anthropic-version", DEFAULT_VERSION), ("anthropic-beta", "")):
+        values.append(",".join(request.headers.getlist(name)).strip() or default)
+        if not _HEADER_FORM.fullmatch(values[-1]):
+            raise InvalidRequest(f"{name}: must be at most 2048 printable ASCII characters")
+    return "\t".join(values)
+
+
+def idempotency(request: Request, content: object) -> Idempotency | None:
+    if (key := request.headers.get("idempotency-key")) is None:
+        return None
+    if not 0 < len(key := key.strip()) <= 1024:
+        raise InvalidRequest("Idempotency-Key: must be 1 to 1024 characters")
+    return Idempotency(key, json.dumps(content, sort_keys=True).encode())
+
+
+def _check_request(request: RawObject, options: Options, within: str) -> MessagesRequest:
+    values = request.values
+    checked = MessagesRequest.check(
+        {name: values[name] for name in MessagesRequest.model_fields if name in values}, within
+    )
+    tools = [] if values.get("tools") is None else values["tools"]
+    if options.run_tools and not isinstance(tools, list):
+        raise InvalidRequest(f"{within}tools: must be a list")
+    for tool in tools if options.run_tools else ():
+        if isinstance(tool, dict) and tool.get("name") in options.run_tools:
+            raise InvalidRequest(f"run_tools: {tool['name']} is also in {within}tools; remove one of the two")
+    if options.priority == "batch":
+        check_for_batch(values, within)
+    return checked
+
+
+async def start(
+    context: Context,
+    tenant: str,
+    request: RawObject,
+    options: Options,
+    headers: str,
+    once: Idempotency | None,
+    *,
+    retry_of: str | None = None,
+    passthrough: bool = False,
+) -> Record:
+    checked = _check_request(request, options, "" if passthrough else "request.")
+    if options.webhook_url is not None:
+        check_webhook_url(options.webhook_url, context.settings)
+    request.discard("stream")
+    prompt = request.encode()
+    most_input = min(len(prompt) // _BYTES_PER_RESERVED_TOKEN, _MOST_INPUT_TOKENS)
+    plan = Plan(
+        tenant=tenant,
+        priority=options.priority,
+        models="\t".join(dict.fromkeys([checked.model, *options.fallback_models])),
+        headers=headers,
+        bytes=len(prompt),
+        reserve=most_input + min(checked.max_tokens, 10**9),
+        deadline_ms=int((options.deadline or 0) * 1000),
+        retention_ms=int(options.retention * 1000),
+        log_ms=int(context.settings.log_retention_s * 1000),
+    )
+    optional = {
+        "customer": options.customer,
+        "group": options.group,
+        "conversation": options.conversation,
+        "webhook": options.webhook_url is not None,
+        "unwatched": options.on_unwatched == "cancel",
+        "mcp": bool(request.values.get("mcp_servers")),
+        "passthrough": passthrough,
+    }
+    plan.update({name: value for name, value in optional.items() if value})  # type: ignore[typeddict-item]
+    stored = {name: value for name, value in dict(options).items() if value is not None}
+    stored |= {"viewer": dict(options.viewer)} | ({"retry_of": retry_of} if retry_of else {})
+
+    for _ in range(_BUSY_TRIES if options.on_busy == "cancel_previous" else 0):
+        try:
+            return await creating.create(context.store, plan, stored, prompt, once)
+        except Busy as busy:
+            await takeover.cancel(context.store, busy.live)
+    return await creating.create(context.store, plan, stored, prompt, once)
+
+
+async def start_again(context: Context, id: str, once: Idempotency | None) -> Record:
+    record, prompt = await records.fetch(context.store, id), await records.fetch_prompt(context.store, id)
+    if record.status not in ("failed", "cancelled") or prompt is None:
+        raise TidewireError(
+            "conflict_error",
+            f"Only a failed or cancelled generation can be retried; this is {record.status}.",
+        )
+    options = Options.check({name: value for name, value in record.options.items() if name != "retry_of"})
+    tenant, headers = record.plan["tenant"], record.plan["headers"]
+    return await start(context, tenant, RawObject(prompt.decode()), options, headers, once, retry_of=id)

@@ -1,0 +1,80 @@
+"""A generation's frames as Server-Sent Events."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from tidewire import cursors
+from tidewire.jsonio import Json, dumps
+from tidewire.store import records
+from tidewire_api.ai_sdk import UiStream
+from tidewire_api.context import context_of
+from tidewire_api.feed import KEEPALIVE, EventStream, Feed, as_json, as_sse, events_in
+
+router = APIRouter(tags=["generations"])
+
+_RESPONSES: dict[int | str, Json] = {
+    200: {"content": {"text/event-stream": {}}},
+    204: {"description": "The cursor is already the end."},
+}
+
+
+@router.get("/v1/generations/{id}/events", response_class=Response, responses=_RESPONSES)
+async def stream_events(
+    request: Request, id: str, after: str = "", format: Literal["frames", "ai-sdk"] = "frames"
+) -> Response:
+    """One frame an event. Resumes from `Last-Event-ID`, else `after`. `ai-sdk` always starts from the top."""
+    context = context_of(request)
+    grant = await context.viewer(request, id)
+    if format == "ai-sdk":
+        record = await records.fetch(context.store, id)
+        feed = Feed(context, request.receive, id, cursors.START, as_json, grant, resumable=False)
+        ui = UiStream(id, record.options.get("run_tools", ()))
+        return EventStream(_ui_chunks(feed, ui), {"x-vercel-ai-ui-message-stream": "v1"})
+    cursor = cursors.from_client(request.headers.get("last-event-id") or after)
+    if cursors.is_end(cursor):
+        if cursor == cursors.of_end((await records.fetch(context.store, id)).order):
+            return Response(status_code=204)
+        cursor = cursors.UNKNOWN
+    return EventStream(_frames(Feed(context, request.receive, id, cursor, as_sse, grant), id))
+
+
+@router.get("/v1/probe", response_class=Response, responses={200: _RESPONSES[200]})
+async def probe(request: Request) -> Response:
+    """Five events, each holding the second at which it was sent. `tidewire doctor` times them."""
+    context_of(request).tenant(request)
+
+    async def ticks() -> AsyncGenerator[bytes]:
+        for tick in range(5):
+            await asyncio.sleep(0.2 if tick else 0)
+            yield b"data: %.1f\n\n" % (tick * 0.2)
+
+    return EventStream(ticks())
+
+
+async def _frames(feed: Feed, id: str) -> AsyncGenerator[bytes]:
+    with feed:
+        # A different pause for each viewer, so that they don't all come back at once.
+        yield b"retry: %d\n\n" % random.randint(250, 2000)
+        async for frames in feed:
+            yield b"".join(frames) or KEEPALIVE
+    if feed.error:
+        yield b"event: error\ndata: %b\n\n" % dumps({**feed.error.body, "id": id})
+
+
+async def _ui_chunks(feed: Feed, ui: UiStream) -> AsyncGenerator[bytes]:
+    def encode(*chunks: Json) -> bytes:
+        return b"".join(b"data: %b\n\n" % dumps(chunk) for chunk in chunks)
+
+    with feed:
+        yield encode(ui.start())
+        async for frames in feed:
+            yield (
+                encode(*(chunk for event in events_in(frames) for chunk in ui.translate(event))) or KEEPALIVE
+            )
+    if feed.error:
+        yield encode({"type": "error", "errorText": feed.error.message})
+    yield b"data: [DONE]\n\n"

@@ -1,0 +1,38 @@
+"""Mint viewer tokens."""
+
+import time
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from tidewire.clock import rfc3339
+from tidewire.errors import InvalidRequest
+from tidewire.options import DAY, Name, ViewerRights
+from tidewire.tokens import Grant
+from tidewire_api import schemas
+from tidewire_api.context import context_of
+from tidewire_api.http import read_object, reply
+from tidewire_api.presenter import access
+
+router = APIRouter(tags=["tokens"])
+
+
+class TokenRequest(ViewerRights):
+    generation: Name | None = None
+    conversation: Name | None = None
+    ttl: float = Field(default=3600, gt=0, le=365 * DAY)
+
+
+@router.post("/v1/tokens", response_model=schemas.Token, openapi_extra=schemas.takes(TokenRequest))
+async def mint_token(request: Request) -> Response:
+    """A token for one generation, or for every generation of one conversation."""
+    context = context_of(request)
+    tenant = context.tenant(request)
+    asked = TokenRequest.check((await read_object(request)).values)
+    if bool(asked.generation) == bool(asked.conversation):
+        raise InvalidRequest("generation, conversation: give exactly one of the two")
+    if asked.generation:
+        await context.own(request, asked.generation)
+    expires = round(time.time() + asked.ttl, 3)
+    grant = Grant(tenant, asked.generation, asked.conversation, asked.can_cancel, asked.view, expires)
+    return reply({**access(context, request, grant), "expires_at": rfc3339(expires)})

@@ -1,0 +1,1 @@
+"""The WebSocket server that fans frames out to viewers."""

@@ -1,0 +1,73 @@
+"""Run the broadcaster in this process."""
+
+import asyncio
+import random
+import signal
+import time
+
+import structlog
+import uvloop
+from prometheus_client import Gauge
+from websockets.frames import CloseCode
+
+from tidewire import metrics, process
+from tidewire.hub.hub import Hub
+from tidewire.process import Address
+from tidewire.settings import Settings
+from tidewire.store.health import ServerWatch
+from tidewire.store.library import Store
+from tidewire.tokens import Tokens
+from tidewire_broadcaster.connection import Connection, Shared
+
+log = structlog.get_logger()
+
+# Viewers are sent away at this rate, over 1 to 10 seconds, so that they don't all reconnect at once.
+_CLOSES_PER_S = 2000
+_CHECKS_AT_ONCE = 500
+
+SOCKETS = Gauge("tidewire_sockets", "Open sockets")
+
+
+def serve(settings: Settings, address: Address) -> None:
+    settings.require("secret")
+    uvloop.run(_main(settings, address))
+
+
+async def _main(settings: Settings, address: Address) -> None:
+    listener = process.listen_for_viewers(address, settings)
+    store = Store(settings)
+    shared = Shared(settings, Hub(store), Tokens(settings))
+    process.prepare(settings, "broadcaster")
+    loop, tasks, stop = asyncio.get_running_loop(), shared.hub.tasks, asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    shared.hub.start()
+    tasks.repeat(lambda: _check_all(shared), 1)
+    tasks.repeat(ServerWatch(store).check, 1)
+    SOCKETS.set_function(lambda: len(shared.connections))
+    metrics.serve(address, store, tasks)
+    server = await loop.create_server(lambda: Connection(shared), sock=listener, backlog=16384)
+    log.info("broadcaster ready", host=address.host, port=address.port)
+
+    await stop.wait()
+    shared.stopping = True
+    server.close()
+    spread_s = min(max(len(shared.connections) / _CLOSES_PER_S, 1), 10)
+    for connection in shared.connections:
+        loop.call_later(
+            random.uniform(0, spread_s), connection.close, CloseCode.SERVICE_RESTART, "Restarting."
+        )
+    give_up = loop.time() + spread_s + 3
+    while shared.connections and loop.time() < give_up:
+        await asyncio.sleep(0.05)
+    await tasks.close()
+
+
+async def _check_all(shared: Shared) -> None:
+    connections = list(shared.connections)
+    for start in range(0, len(connections), _CHECKS_AT_ONCE):
+        now, wall_clock = time.monotonic(), time.time()
+        for connection in connections[start : start + _CHECKS_AT_ONCE]:
+            if connection in shared.connections:
+                connection.check(now, wall_clock)
+        await asyncio.sleep(0)
