@@ -1,0 +1,3 @@
+from tidewire_cli.main import app
+
+app(prog_name="tidewire")

@@ -1,0 +1,140 @@
+"""`tidewire status` and `tidewire doctor`."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import httpx
+from websockets.asyncio.client import connect
+from websockets.exceptions import WebSocketException
+
+from tidewire.clock import rfc3339
+from tidewire.errors import TidewireError
+from tidewire.jsonio import Json, dumps
+from tidewire.settings import Settings
+from tidewire.store import health
+from tidewire.store.library import Store
+from tidewire.store.overview import overview
+from tidewire_cli.terminal import printable
+
+_PROBE_S = 10
+
+
+async def status(settings: Settings) -> None:
+    fleet = await overview(Store(settings))
+    lines = [f"Workers: {len(fleet.workers)}"]
+    for name, load in fleet.workers.items():
+        running = {priority: load.get(priority, 0) for priority in ("interactive", "background")}
+        shares = ", ".join(f"{count} {priority}" for priority, count in running.items())
+        slots = f"{sum(running.values())} of {load['slots']} slots" if load["slots"] else "not taking work"
+        lines.append(f"  {name}  {slots} ({shares})")
+    lines.append("Queues:")
+    lines += [
+        f"  {name:<12}{depth} waiting, oldest {fleet.ages_s[name]:.1f} s"
+        for name, depth in fleet.depths.items()
+    ]
+    lines.append(
+        f"  {fleet.backing_off} backing off, {fleet.batches} batches open, {fleet.webhooks} webhooks pending"
+    )
+    lines.append(f"Viewers: {fleet.viewers}")
+    lines.append(f"Recent failures: {len(fleet.failures)}")
+    lines += [f"  {rfc3339(int(ms) / 1000)}  {id}  {kind}" for ms, id, kind in fleet.failures]
+    print(printable("\n".join(lines)))
+
+
+class Problem(Exception):
+    pass
+
+
+class Doctor:
+    """Each check returns what it found, or raises. None of them reaches Claude."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._store = Store(settings)
+        self._url = settings.public_url or settings.url or "http://127.0.0.1:8000"
+        self._key = settings.api_key or next(iter(settings.tenant_of_key), "")
+
+    async def examine(self) -> bool:
+        checks: dict[str, Callable[[], Awaitable[str]]] = {
+            "settings": self._check_settings,
+            "redis": self._check_redis,
+            "workers": self._check_workers,
+            "api": self._check_api,
+            "sse": self._check_sse,
+            "websocket": self._check_socket,
+        }
+        healthy = True
+        async with httpx.AsyncClient(base_url=self._url, headers={"x-api-key": self._key}) as self._http:
+            for name, check in checks.items():
+                try:
+                    async with asyncio.timeout(_PROBE_S):
+                        verdict, finding = "ok", await check()
+                except (Problem, TidewireError, httpx.HTTPError, WebSocketException, OSError) as error:
+                    verdict, finding, healthy = "FAIL", str(error) or type(error).__name__, False
+                print(printable(f"{verdict:<5}{name:<11}{finding}"), flush=True)
+        return healthy
+
+    async def _check_settings(self) -> str:
+        if missing := [name for name in ("api_keys", "secret") if not getattr(self._settings, name)]:
+            raise Problem(" and ".join(f"TIDEWIRE_{name.upper()}" for name in missing) + " must be set")
+        if self._url.startswith("https") and not self._settings.ws_url.startswith("wss"):
+            raise Problem("TIDEWIRE_WS_URL must be wss:// for pages that are served over https")
+        return f"{len(set(self._settings.tenant_of_key.values()))} tenant(s)"
+
+    async def _check_redis(self) -> str:
+        try:
+            server = await health.inspect(self._store.link)
+        except TidewireError as error:
+            raise Problem(f"{error} ({error.__cause__})") from None
+        if server.dangers:
+            raise Problem(" ".join(server.dangers))
+        return f"version {server.version}, append-only, no eviction, {server.replicas} replica(s)"
+
+    async def _check_workers(self) -> str:
+        workers = (await overview(self._store)).workers.values()
+        if not (slots := sum(worker["slots"] for worker in workers)):
+            raise Problem("no live worker; start one with `tidewire worker`")
+        return f"{len(workers)} live, with {slots} slots"
+
+    async def _check_api(self) -> str:
+        await self._token()
+        return f"{self._url} accepts the key"
+
+    async def _token(self) -> Json:
+        response = await self._http.post("/v1/tokens", json={"conversation": "tidewire-doctor", "ttl": 60})
+        if not response.is_success:
+            raise Problem(f"{self._url} answered with HTTP {response.status_code}")
+        return dict(response.json())
+
+    async def _check_sse(self) -> str:
+        arrivals = []
+        async with self._http.stream("GET", "/v1/probe") as response:
+            if not response.is_success:
+                raise Problem(f"the probe stream was answered with HTTP {response.status_code}")
+            async for line in response.aiter_lines():
+                if line.startswith("data:"):
+                    arrivals.append(time.monotonic())
+                    planned_s = float(line.removeprefix("data:"))
+        if not arrivals or arrivals[-1] - arrivals[0] < planned_s / 2:
+            raise Problem(
+                "the probe's events came all at once: a proxy is buffering. Turn off buffering and gzip."
+            )
+        return f"{len(arrivals)} events arrived one by one, over {arrivals[-1] - arrivals[0]:.2f} s"
+
+    async def _check_socket(self) -> str:
+        url = (await self._token())["ws_url"]
+        try:
+            async with connect(url) as socket:
+                if b'"subscribed"' not in await socket.recv(decode=False):
+                    raise Problem(
+                        "the broadcaster refused the API's token: they need the same TIDEWIRE_SECRET"
+                    )
+                asked = time.monotonic()
+                await socket.send(dumps({"type": "ping"}), text=True)
+                await socket.recv()
+        except (WebSocketException, OSError) as error:
+            raise Problem(
+                f"can't open {url.partition('?')[0]} ({type(error).__name__}); check TIDEWIRE_WS_URL"
+            ) from None
+        return f"{url.partition('?')[0]} answers in {(time.monotonic() - asked) * 1000:.0f} ms"

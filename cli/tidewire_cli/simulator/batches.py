@@ -1,0 +1,187 @@
+"""The Message Batches API."""
+
+import asyncio
+import random
+import re
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from aiohttp import web
+from pydantic import Field
+
+from tidewire.clock import rfc3339
+from tidewire.errors import InvalidRequest, TidewireError
+from tidewire.jsonio import Json, dumps
+from tidewire.options import DAY, Strict
+from tidewire_cli.simulator import answers
+from tidewire_cli.simulator.messages import Messages, error_of, read_object, reply
+
+MAX_REQUESTS = 100_000
+MAX_BYTES = 256 * 1024 * 1024
+_CUSTOM_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_RESULTS = ("succeeded", "errored", "canceled", "expired")
+
+
+class BatchFaults(Strict):
+    """One is used up by each call. A hang lasts until the client leaves."""
+
+    create: list[Literal["hang_before", "hang_after", "overloaded"]] = Field(default=[])
+    results: list[Literal["hang_before", "hang_halfway"]] = Field(default=[])
+
+
+@dataclass
+class Batch:
+    id: str
+    ends: float
+    results: dict[str, Json]
+    created: float = field(default_factory=time.time)
+    cancelled: float | None = None
+
+    @property
+    def ended(self) -> bool:
+        return time.time() >= self.ends
+
+    def describe(self, request: web.Request) -> Json:
+        ended = self.ended
+        counts = Counter(result["type"] if ended else "processing" for result in self.results.values())
+        return {
+            "id": self.id,
+            "type": "message_batch",
+            "processing_status": "ended" if ended else "canceling" if self.cancelled else "in_progress",
+            "request_counts": {name: counts[name] for name in ("processing", *_RESULTS)},
+            "created_at": rfc3339(self.created),
+            "expires_at": rfc3339(self.created + DAY),
+            "ended_at": rfc3339(self.ends) if ended else None,
+            "cancel_initiated_at": self.cancelled and rfc3339(self.cancelled),
+            "archived_at": None,
+            "results_url": f"{request.url.origin()}/v1/messages/batches/{self.id}/results" if ended else None,
+        }
+
+
+class Batches:
+    def __init__(self, messages: Messages) -> None:
+        self._messages = messages
+        self._batches: dict[str, Batch] = {}
+        self._faults = BatchFaults()
+        self._hanging = 0
+
+    async def faults(self, request: web.Request) -> web.Response:
+        if request.method == "PUT":
+            self._faults = BatchFaults.check(await read_object(request))
+        return reply({**dict(self._faults), "hanging": self._hanging})
+
+    async def _hang(self) -> None:
+        self._hanging += 1
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._hanging -= 1
+
+    async def create(self, request: web.Request) -> web.Response:
+        members = (await read_object(request)).get("requests")
+        _check_members(members)
+        fault = self._faults.create.pop(0) if self._faults.create else None
+        if fault == "overloaded":
+            raise TidewireError("overloaded_error", "Overloaded")
+        if fault == "hang_before":
+            await self._hang()
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        results = {member["custom_id"]: self._result(member["params"], headers) for member in members or ()}
+        batch = Batch(
+            f"msgbatch_sim{secrets.token_hex(10)}", time.time() + self._messages.config.batch_seconds, results
+        )
+        self._batches[batch.id] = batch
+        if fault == "hang_after":
+            await self._hang()
+        return reply(batch.describe(request))
+
+    def _result(self, params: Json, headers: dict[str, str]) -> Json:
+        raw = dumps(params)
+        try:
+            script, fault, _ = self._messages.admit(params, raw, headers)
+        except TidewireError as error:
+            return {"type": "errored", "error": error.body}
+        if fault:
+            return (
+                {"type": "expired"}
+                if fault.kind == "stall"
+                else {"type": "errored", "error": error_of(fault)}
+            )
+        message = answers.compose(params, script, len(raw))
+        message["usage"]["service_tier"] = "batch"
+        return {"type": "succeeded", "message": message}
+
+    def _find(self, request: web.Request) -> Batch:
+        if (batch := self._batches.get(request.match_info["id"])) is None:
+            raise TidewireError("not_found_error", "No such message batch.")
+        return batch
+
+    async def retrieve(self, request: web.Request) -> web.Response:
+        return reply(self._find(request).describe(request))
+
+    async def list(self, request: web.Request) -> web.Response:
+        ids, query = [*reversed(self._batches)], request.query
+        if (
+            not query.get("limit", "20").isdecimal()
+            or not 1 <= (limit := int(query.get("limit", "20"))) <= 1000
+        ):
+            raise InvalidRequest("limit: must be from 1 to 1000")
+        if (before := query.get("before_id")) in ids:
+            ids = ids[: ids.index(before)]
+            page = ids[-limit:]
+        else:
+            ids = ids[ids.index(after) + 1 :] if (after := query.get("after_id")) in ids else ids
+            page = ids[:limit]
+        data = [self._batches[id].describe(request) for id in page]
+        first, last = (page[0], page[-1]) if page else (None, None)
+        return reply({"data": data, "has_more": len(ids) > limit, "first_id": first, "last_id": last})
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        batch = self._find(request)
+        if not batch.ended and not batch.cancelled:
+            batch.cancelled, batch.ends = time.time(), time.time() + 0.1
+            batch.results = {id: {"type": "canceled"} for id in batch.results}
+        return reply(batch.describe(request))
+
+    async def delete(self, request: web.Request) -> web.Response:
+        batch = self._ended(request)
+        del self._batches[batch.id]
+        return reply({"id": batch.id, "type": "message_batch_deleted"})
+
+    def _ended(self, request: web.Request) -> Batch:
+        if not (batch := self._find(request)).ended:
+            raise InvalidRequest("The batch is still processing.")
+        return batch
+
+    async def results(self, request: web.Request) -> web.StreamResponse:
+        results = list(self._ended(request).results.items())
+        random.shuffle(results)  # the API promises no order
+        fault = self._faults.results.pop(0) if self._faults.results else None
+        hang_at = {"hang_before": 0, "hang_halfway": len(results) // 2, None: None}[fault]
+        response = web.StreamResponse(headers={"content-type": "application/x-jsonl"})
+        await response.prepare(request)
+        for number, (id, result) in enumerate(results):
+            if number == hang_at:
+                await self._hang()
+            await response.write(dumps({"custom_id": id, "result": result}) + b"\n")
+        return response
+
+
+def _check_members(members: object) -> None:
+    if not isinstance(members, list) or not 1 <= len(members) <= MAX_REQUESTS:
+        raise InvalidRequest(f"requests: must hold from 1 to {MAX_REQUESTS} items")
+    seen = set()
+    for number, member in enumerate(members):
+        if not isinstance(member, dict) or not isinstance(member.get("params"), dict):
+            raise InvalidRequest(f"requests.{number}.params: Field required")
+        id = member.get("custom_id")
+        if not isinstance(id, str) or not _CUSTOM_ID.fullmatch(id) or id in seen:
+            raise InvalidRequest(
+                f"requests.{number}.custom_id: must be unique and match {_CUSTOM_ID.pattern}"
+            )
+        if member["params"].get("stream") or not member["params"].get("messages"):
+            raise InvalidRequest(f"requests.{number}.params: needs messages, and can't stream")
+        seen.add(id)

@@ -1,0 +1,55 @@
+"""What a request may ask of the simulator, in a top-level `simulate` field."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tidewire.options import Strict
+
+
+class Fault(Strict):
+    """What goes wrong with one request.
+
+    status        refuse it with this HTTP status
+    error         send an `error` event
+    eof           end the body cleanly
+    cut           drop the connection
+    stall         go silent for `seconds`, then carry on
+    garbage       send data that isn't JSON
+    second_start  send `message_start` again
+    """
+
+    kind: Literal["status", "error", "eof", "cut", "stall", "garbage", "second_start"] = "status"
+    status: int = Field(default=529, ge=400, le=599)
+    headers: dict[str, str] = Field(default={})
+    body: str | None = None
+    error: dict[str, Any] | None = None
+    # Where it strikes: after this many events, or else after this many text deltas.
+    after_events: int | None = Field(default=None, ge=0)
+    after_deltas: int = Field(default=0, ge=0)
+    seconds: float = Field(default=3600, ge=0)
+
+
+class Call(Strict):
+    name: str
+    input: Any = Field(default={})
+    raw: str | None = None  # sent in place of the input's JSON
+
+
+class Script(Strict):
+    key: str | None = None  # names the requests that share `faults`; by default, those with equal scripts
+    text: str | None = None
+    words: int | None = Field(default=None, ge=0, le=10_000_000)
+    thinking: str | None = None
+    tools: list[list[Call]] | None = None  # the calls of each turn
+    pauses: int = Field(default=0, ge=0)  # turns that end in pause_turn
+    stop_reason: str | None = None
+    rate: float | None = Field(default=None, ge=0)  # deltas a second; 0 is as fast as possible
+    delta_chars: int | None = Field(default=None, ge=1)
+    stamp: bool = False  # each text delta is the time when it was written
+    delay: float = Field(default=0, ge=0)  # seconds before the response's headers
+    faults: list[Fault | None] = Field(default=[])  # one for each request, in order
+    overloaded_models: list[str] = Field(default=[])
+    replay: str | None = None  # a file in the replay folder, for the first request
+    sse: str | None = None  # or the body itself
+    chunk_bytes: int | None = Field(default=None, ge=1)

@@ -1,0 +1,65 @@
+"""The simulator's HTTP server."""
+
+import ssl
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from tidewire import process
+from tidewire.errors import TidewireError
+from tidewire_cli.simulator.batches import MAX_BYTES, Batches
+from tidewire_cli.simulator.messages import Config, Messages, reply
+
+
+@web.middleware
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except TidewireError as error:
+        return reply(error.body, error.status)
+    except ConnectionError:
+        return web.Response(status=499)  # the client has gone, so nobody reads this
+
+
+async def _alive(_request: web.Request) -> web.Response:
+    return reply({"status": "ok"})
+
+
+def serve(host: str, port: int, config: Config, certificate: Path | None) -> None:
+    messages = Messages(config)
+    batches, root = Batches(messages), "/v1/messages/batches"
+    app = web.Application(middlewares=[_errors], client_max_size=MAX_BYTES)
+    app.add_routes(
+        [
+            web.post("/v1/messages", messages.create),
+            web.post(root, batches.create),
+            web.get(root, batches.list),
+            web.get(root + "/{id}", batches.retrieve),
+            web.delete(root + "/{id}", batches.delete),
+            web.post(root + "/{id}/cancel", batches.cancel),
+            web.get(root + "/{id}/results", batches.results),
+            web.get("/simulator/requests", messages.list_requests),
+            web.route("*", "/simulator/batch-faults", batches.faults),
+            web.get("/healthz", _alive),
+        ]
+    )
+    tls = None
+    if certificate:
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(certificate)
+    process.raise_open_file_limit()
+    listener = process.listen(host, port)
+    print(f"Simulating the Messages API at {'https' if tls else 'http'}://{host}:{port}", flush=True)
+    web.run_app(
+        app,
+        sock=listener,
+        ssl_context=tls,
+        loop=uvloop.new_event_loop(),
+        backlog=16384,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.1,
+        print=None,
+    )

@@ -1,0 +1,136 @@
+"""Send a Message as the API streams it, at a set pace and with a fault if one is due."""
+
+import asyncio
+import random
+import time
+from collections.abc import Iterable, Iterator
+
+from aiohttp import web
+
+from tidewire.events import PIECE_FIELDS, block_delta, block_start, block_stop
+from tidewire.fold import UNUSABLE_MARKS, without
+from tidewire.jsonio import Json, dumps
+from tidewire_cli.simulator.script import Fault, Script
+
+OVERLOADED = {"type": "overloaded_error", "message": "Overloaded"}
+STAMP_CHARS = 14
+
+_DELTA, _TEXT_DELTA = b"event: content_block_delta", b'"text_delta"'
+
+
+def encode(event: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event))
+
+
+def _pieces(text: str, size: int | None) -> Iterator[str]:
+    """By default as real deltas are: 12 characters at the median, and 60 at the 90th percentile."""
+    chance, at = random.Random(len(text)), 0
+    while at < len(text):
+        step = size or min(max(round(chance.lognormvariate(2.48, 1.25)), 1), 200)
+        yield text[at : at + step]
+        at += step
+
+
+def events_of(message: Json, script: Script) -> Iterator[bytes]:
+    usage = message["usage"]
+    start: Json = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    yield encode({"type": "message_start", "message": start})
+    for index, block in enumerate(message["content"]):
+        if block["type"] in ("text", "thinking"):
+            kind, text = f"{block['type']}_delta", block[block["type"]]
+            empty = {**block, PIECE_FIELDS[kind]: "", **({"signature": ""} if "signature" in block else {})}
+        elif "input" in block:
+            kind, text = "input_json_delta", block.get("partial_json", dumps(block["input"]).decode())
+            empty = {**without(block, UNUSABLE_MARKS), "input": {}}
+        else:
+            kind, text, empty = "", "", block
+        yield encode(block_start(index, empty))
+        if index == 0:
+            yield encode({"type": "ping"})
+        for piece in _pieces(text, STAMP_CHARS if script.stamp else script.delta_chars):
+            yield encode(block_delta(index, kind, "\0" if script.stamp and kind == "text_delta" else piece))
+        if "signature" in block:
+            delta = {"type": "signature_delta", "signature": block["signature"]}
+            yield encode({"type": "content_block_delta", "index": index, "delta": delta})
+        yield encode(block_stop(index))
+    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    yield encode({"type": "message_delta", "delta": ending, "usage": usage})
+    yield encode({"type": "message_stop"})
+
+
+def recorded_events(body: bytes) -> list[bytes]:
+    *whole, rest = body.split(b"\n\n")
+    return [event + b"\n\n" for event in whole] + ([rest] if rest else [])
+
+
+class Sender:
+    """`entry` is the request's line in the simulator's log."""
+
+    def __init__(self, request: web.Request, script: Script, rate: float, entry: Json) -> None:
+        self._request = request
+        self._script = script
+        self._gap_s = 1 / rate if rate else 0
+        self._entry = entry
+        self._response = web.StreamResponse(
+            headers={
+                "content-type": "text/event-stream",
+                "request-id": entry["request_id"],
+                "x-simulated": "true",
+            }
+        )
+        self._ready: list[bytes] = []
+
+    async def send(self, events: Iterable[bytes], fault: Fault | None) -> web.StreamResponse:
+        await self._response.prepare(self._request)
+        loop, first, deltas = asyncio.get_running_loop(), b"", 0
+        due = loop.time()
+        for number, event in enumerate(events):
+            first = first or event
+            is_delta = event.startswith(_DELTA)
+            is_text = is_delta and _TEXT_DELTA in event
+            if fault and (
+                number == fault.after_events
+                or (fault.after_events is None and is_text and deltas == fault.after_deltas)
+            ):
+                if not await self._strike(fault, first):
+                    return self._response
+                fault, due = None, loop.time()
+            if is_delta and self._gap_s:
+                if due > loop.time():
+                    await self._flush()
+                    await asyncio.sleep(due - loop.time())
+                due += self._gap_s
+            if is_text and self._script.stamp:
+                stamp = b"%013d " % (time.monotonic_ns() // 1000 % 10**13)
+                event = event.replace(b"\\u0000", stamp)
+                self._entry["stamps"] = self._entry.get("stamps", 0) + int(stamp)
+            deltas += is_text
+            self._ready.append(event)
+            if len(self._ready) >= 200:
+                await self._flush()
+                await asyncio.sleep(0)
+        await self._flush()
+        self._entry["finished"] = True
+        await self._response.write_eof()
+        return self._response
+
+    async def _flush(self) -> None:
+        data, self._ready = b"".join(self._ready), []
+        step = self._script.chunk_bytes or len(data) or 1
+        for at in range(0, len(data), step):
+            await self._response.write(data[at : at + step])
+
+    async def _strike(self, fault: Fault, message_start: bytes) -> bool:
+        """Returns whether the stream goes on."""
+        extra = {
+            "error": encode({"type": "error", "error": fault.error or OVERLOADED}),
+            "garbage": b"event: content_block_delta\ndata: {not json\n\n",
+            "second_start": message_start,
+        }
+        self._ready.append(extra.get(fault.kind, b""))
+        await self._flush()
+        if fault.kind == "stall":
+            await asyncio.sleep(fault.seconds)
+        elif fault.kind == "cut" and self._request.transport:
+            self._request.transport.close()
+        return fault.kind in ("stall", "garbage", "second_start")

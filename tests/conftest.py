@@ -1,0 +1,82 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.receiver import Receiver
+from tests.harness.system import STREAMS, WEBHOOK_SECRET, System
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=150,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+WITH_TOOLS = {
+    "tools": "tests.harness.tools",
+    "webhook_secret": WEBHOOK_SECRET,
+    "webhook_allow_hosts": "127.0.0.1",
+}
+
+
+def assert_no_crash_was_logged(system):
+    assert "Traceback" not in system.logs().replace("Connection to broker lost", "\0").partition("\0")[0], (
+        system.logs()[-6000:]
+    )
+
+
+@pytest.fixture(scope="session")
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def system(tmp_path_factory, receiver):
+    """One system for the tests that break nothing."""
+    folder = tmp_path_factory.mktemp("system")
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {
+        "name": "weather",
+        "description": "The weather.",
+        "input_schema": schema,
+        "url": f"{receiver.url}/weather",
+    }
+    (folder / "tools.json").write_text(json.dumps([tool]), encoding="utf-8-sig")
+    flags = ["--batch-seconds", "0.3", *(["--replay", STREAMS] if STREAMS.exists() else [])]
+    quick = {"retry_budget_s": 3, "tool_timeout_s": 3, "max_turns": 4, "batch_gather_s": 0.3}
+    with System(folder, simulator_flags=flags, http_tools="tools.json", **WITH_TOOLS, **quick) as running:
+        yield running.start(broadcasters=2)
+        assert_no_crash_was_logged(running)
+
+
+@pytest.fixture
+async def api(system):
+    async with system.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def own(tmp_path):
+    """Make a system of the test's own, and a client for it."""
+    made = []
+    async with contextlib.AsyncExitStack() as stack:
+
+        def make(*, workers=1, broadcasters=1, worker_flags=(), **settings):
+            folder = tmp_path / str(len(made))
+            folder.mkdir()
+            made.append(running := stack.enter_context(System(folder, **settings)))
+            client = running.start(
+                workers=workers, broadcasters=broadcasters, worker_flags=worker_flags
+            ).client()
+            stack.push_async_callback(client.aclose)
+            return running, client
+
+        yield make
+        for running in made:
+            assert_no_crash_was_logged(running)
