@@ -24,12 +24,6 @@ WITH_TOOLS = {
 }
 
 
-def assert_no_crash_was_logged(system):
-    assert "Traceback" not in system.logs().replace("Connection to broker lost", "\0").partition("\0")[0], (
-        system.logs()[-6000:]
-    )
-
-
 @pytest.fixture(scope="session")
 def receiver():
     with Receiver() as server:
@@ -52,7 +46,7 @@ def system(tmp_path_factory, receiver):
     quick = {"retry_budget_s": 3, "tool_timeout_s": 3, "max_turns": 4, "batch_gather_s": 0.3}
     with System(folder, simulator_flags=flags, http_tools="tools.json", **WITH_TOOLS, **quick) as running:
         yield running.start(broadcasters=2)
-        assert_no_crash_was_logged(running)
+        assert running.crashes() == []
 
 
 @pytest.fixture
@@ -79,4 +73,4 @@ async def own(tmp_path):
 
         yield make
         for running in made:
-            assert_no_crash_was_logged(running)
+            assert running.crashes() == []

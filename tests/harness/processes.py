@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import redis
 
 ROOT = Path(__file__).parents[2]
@@ -22,7 +23,8 @@ _ports = itertools.cycle(range(10_000 + os.getpid() % 50 * 400, 10_400 + os.getp
 
 
 def free_port():
-    for port in _ports:
+    while True:
+        port = next(_ports)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
@@ -133,3 +135,18 @@ class Redis(Process):
         self.kill()
         os.truncate(self.aof, size)
         self.start().wait_ready()
+
+
+def program(name):
+    """The path of a program that only some tests need. CI installs them all."""
+    path = shutil.which(name)
+    if not path and not os.environ.get("CI"):
+        pytest.skip(f"{name} isn't installed")
+    assert path, f"{name} isn't installed"
+    return path
+
+
+async def run(*command, env=None, cwd=None, timeout=100):
+    """Run a command to its end, without blocking the event loop."""
+    how = {"env": env or clean_env(), "cwd": cwd, "timeout": timeout, "capture_output": True, "text": True}
+    return await asyncio.to_thread(subprocess.run, [*map(str, command)], stdin=subprocess.DEVNULL, **how)

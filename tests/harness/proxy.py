@@ -19,11 +19,10 @@ class Proxy:
         self.dropped = 0
         self._pairs, self._silent = set(), set()
         self._loop = asyncio.new_event_loop()
-        self._server = self._loop.run_until_complete(
-            asyncio.start_server(self._serve, "127.0.0.1", self.port)
-        )
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        listening = asyncio.start_server(self._serve, "127.0.0.1", self.port)
+        self._server = asyncio.run_coroutine_threadsafe(listening, self._loop).result()
 
     def cut(self):
         self._loop.call_soon_threadsafe(lambda: [self._abort(pair) for pair in list(self._pairs)])

@@ -11,7 +11,7 @@ from tests.harness.system import WEBHOOK_SECRET
 
 
 class Receiver(ThreadingHTTPServer):
-    """`answer` maps a path and a payload to a status, headers and body. Unsigned requests are never listed."""
+    """`answer` maps a path and a payload to a status, headers and body. Only signed requests count."""
 
     request_queue_size = 1024
     daemon_threads = True

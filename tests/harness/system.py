@@ -20,7 +20,12 @@ ENDED = ("completed", "failed", "cancelled")
 
 def request(*, model=NEW_MODEL, extra=None, **script):
     """A Messages body that tells the simulator what to do: by default, 20 words at once."""
-    script = {"key": uuid.uuid4().hex, "rate": 0, **({} if "text" in script else {"words": 20}), **script}
+    script = {
+        "key": uuid.uuid4().hex,
+        "rate": 0,
+        **({} if "text" in script else {"words": 20, "delta_chars": 12}),
+        **script,
+    }
     messages = [{"role": "user", "content": "Tell me about the tides."}]
     return {
         "model": model,
@@ -130,6 +135,11 @@ class System:
 
     def logs(self):
         return "\n".join(process.log for process in (*self.apis, *self.broadcasters, *self.workers))
+
+    def crashes(self):
+        """Tracebacks in the services' logs, other than Celery's warnings about a lost connection."""
+        lines = self.logs().splitlines()
+        return [line[-1500:] for line in lines if "Traceback" in line and '"level": "warning"' not in line]
 
     def busy_keys(self):
         """Keys that should exist only while some generation is unfinished."""

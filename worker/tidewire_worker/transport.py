@@ -1,6 +1,5 @@
 """httpx on aiohttp, with a way to reach a response's socket."""
 
-import contextlib
 import socket
 from typing import Any, cast
 
@@ -14,21 +13,32 @@ NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcess
 _DOZE_BYTES = 32 * 1024
 
 
+class _Borrowed(socket.socket):
+    """Another owner's descriptor. uvloop's own handle builds a socket object each time it sets an option."""
+
+    def __del__(self) -> None:
+        self.detach()
+
+
 class Body:
     """A response's bytes, from a socket that can be told not to wake us until the window ends.
 
     A read stays pending all the while, so an error or the end of the stream still arrives at once.
     """
 
-    __slots__ = ("_content", "_socket", "dozing")
+    __slots__ = ("_content", "_handle", "_socket", "dozing")
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._content = response.content
         self.dozing = False
-        transport = response.connection.transport if response.connection else None
-        self._socket = transport.get_extra_info("socket") if transport else None
-        if response.connection:
-            response.connection.add_callback(self._release)
+        self._socket: _Borrowed | None = None
+        connection = response.connection
+        transport = connection.transport if connection else None
+        self._handle: Any = transport.get_extra_info("socket") if transport else None
+        handle = self._handle
+        if connection and handle and handle.fileno() >= 0:
+            self._socket = _Borrowed(handle.family, handle.type, handle.proto, handle.fileno())
+            connection.add_callback(self._release)
 
     async def read(self) -> bytes:
         """Whatever has arrived, or nothing at the end."""
@@ -38,7 +48,8 @@ class Body:
         return await content.readany()
 
     def doze(self, dozing: bool) -> None:
-        if dozing != self.dozing and self._socket is not None:
+        # Once the owner has closed the descriptor, its number may be another connection's.
+        if dozing != self.dozing and self._socket is not None and self._handle.fileno() >= 0:
             self.dozing = dozing
             try:
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _DOZE_BYTES if dozing else 1)
@@ -47,8 +58,7 @@ class Body:
 
     def _release(self) -> None:
         """The connection is going back to the pool, where it must wake for the next response."""
-        with contextlib.suppress(ValueError):
-            self.doze(False)
+        self.doze(False)
         self._socket = None
 
 

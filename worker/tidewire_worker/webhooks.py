@@ -81,7 +81,7 @@ class Webhooks:
             int(fields["tries"]) + 1,
         )
         body = dumps(payload(id, options, loads(fields["outcome"]), ended_s))
-        status, error = await self._post(httpx.URL(options["webhook_url"].strip()), f"msg_{id}", body)
+        status, error = await self.post(httpx.URL(options["webhook_url"].strip()), f"msg_{id}", body)
         again = error is not None and time.time() - ended_s < GIVE_UP_AFTER_S
         state = "pending" if again else "failed" if error else "delivered"
         metrics.WEBHOOK_TRIES.labels(state).inc()
@@ -89,7 +89,7 @@ class Webhooks:
         summary = dumps({"state": state, "attempts": tries, "last_status": status, "last_error": error})
         await persistently(lambda: self._store.run("settle_webhook", params, summary))
 
-    async def _post(self, url: httpx.URL, message_id: str, body: bytes) -> tuple[int | None, str | None]:
+    async def post(self, url: httpx.URL, message_id: str, body: bytes) -> tuple[int | None, str | None]:
         settings = self._store.settings
         client = self._client(not targets.is_allowed(url, settings))
         headers = signed_headers(settings, message_id, body)

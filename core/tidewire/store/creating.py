@@ -53,7 +53,7 @@ async def create(store: Store, plan: Plan, options: Json, prompt: bytes, once: I
         case [b"budget", limit, resets_ms]:
             message = (
                 f"customer: this request may use {plan['reserve']} tokens, more than is left of its "
-                f"tokens_per_day of {limit}. The budget resets at 00:00 UTC; a lower max_tokens may fit sooner."
+                f"tokens_per_day of {limit}. The budget resets at 00:00 UTC; or lower max_tokens."
             )
             raise TidewireError("budget_limit_error", message, retry_after=resets_ms / 1000)
         case _:

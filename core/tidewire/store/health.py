@@ -50,7 +50,7 @@ class ServerWatch:
             server = await inspect(self._link)
         except Unavailable as error:
             if not self._away:
-                log.warning("Redis isn't answering", cause=repr(error.__cause__))
+                log.warning("Redis isn't answering", cause=str(error.__cause__) or "timed out")
             self._away = True
             return
         if self._away:

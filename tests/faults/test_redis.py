@@ -1,0 +1,223 @@
+"""Redis that is cut off, slow, restarted, replaced or full."""
+
+import asyncio
+import shutil
+
+import pytest
+import redis
+import trustme
+
+from tests.faults.test_workers import STALL, TEXT, check_ends
+from tests.harness.processes import Process, Redis, eventually, free_port
+from tests.harness.system import System, request
+from tests.harness.viewers import View, watch, watch_sse
+
+
+async def start_streaming(api, seconds):
+    """Two generations that last this long, one watched over WebSocket and one over SSE."""
+    made = [
+        await api.create(request(text=TEXT, delta_chars=2, rate=len(TEXT) / 2 / seconds)) for _ in range(2)
+    ]
+    views = [View(), View()]
+    viewers = [
+        asyncio.create_task(watch(made[0], view=views[0])),
+        asyncio.create_task(watch_sse(api, made[1], views[1])),
+    ]
+    await eventually(lambda: all(view.text for view in views))
+    return made, viewers
+
+
+async def assert_unharmed(api, made, viewers):
+    await asyncio.gather(*viewers)
+
+    async def ready():
+        return (await api.get("/readyz")).is_success
+
+    await eventually(ready)
+    for generation, done in zip(made, await check_ends(api, made, viewers), strict=True):
+        assert (done["status"], done["text"], len(await api.upstream(generation))) == ("completed", TEXT, 1)
+    assert (await api.run())["status"] == "completed"
+
+
+async def test_cut_slow_and_half_open_connections_lose_nothing(own):
+    system, api = own(proxied=True)
+    made, viewers = await start_streaming(api, 6)
+    for _ in range(5):
+        system.proxy.cut()
+        await asyncio.sleep(0.3)
+    system.proxy.delay = 0.3
+    await asyncio.sleep(1.5)
+    system.proxy.delay = 0
+    system.proxy.go_half_open()
+    await assert_unharmed(api, made, viewers)
+
+
+async def test_an_outage_of_30_seconds_costs_no_second_request_and_drops_no_viewer(own):
+    system, api = own(proxied=True, workers=2)
+    ends_during, outlasts = await start_streaming(api, 5), await start_streaming(api, 34)
+    system.proxy.go_down()
+    await asyncio.sleep(0.1)
+    refused = await api.post("/v1/generations", json={"request": request()})
+    assert (refused.status_code, refused.json()["error"]["type"]) == (503, "unavailable_error")
+    for port in (system.apis[0].port, system.broadcasters[0].port):
+        assert [
+            (await api.get(f"http://127.0.0.1:{port}/{path}")).status_code for path in ("healthz", "readyz")
+        ] == [200, 503]
+    await asyncio.sleep(30)
+    system.proxy.come_back()
+    await assert_unharmed(api, *ends_during)
+    await assert_unharmed(api, *outlasts)
+
+
+async def test_a_reply_lost_after_its_write_repeats_nothing(own):
+    system, api = own(proxied=True)
+    for marker in (b"_create", b"_claim", b"_append", b"_commit", b'"status":"completed"'):
+        system.proxy.lose_reply_to = marker
+        created = await api.create(request(text=TEXT, rate=50), customer="c")
+        view, done = await watch(created), await api.ended(created)
+        view.assert_equals(done)
+        assert system.proxy.lose_reply_to is None
+        assert (done["text"], len(await api.upstream(created)), view.of("generation.reset")) == (TEXT, 1, [])
+    assert (
+        len((await api.ok("GET", "/v1/generations"))["data"])
+        == (await api.ok("GET", "/v1/usage"))["attempts"]
+        == 5
+    )
+
+
+async def test_lost_publishes_are_repaired_even_when_only_the_last_is_lost(own):
+    system, api = own(proxied=True)
+    for pattern in (rb"\.end ", rb"\.[357]\.\w+ \[", rb":frames:"):
+        system.proxy.drop_publishes, system.proxy.dropped = pattern, 0
+        await assert_unharmed(api, *await start_streaming(api, 1.5))
+        assert system.proxy.dropped
+    system.proxy.drop_publishes, system.proxy.dropped = rb":control:", 0
+    created = await api.create(request(faults=[STALL]))
+    await api.speaking(created)
+    assert (await api.cancel(created))["status"] == "cancelled" and system.proxy.dropped
+
+
+@pytest.mark.parametrize("lost", ["nothing", "frames", "the claim", "the end"])
+async def test_a_restart_with_or_without_its_tail(own, lost):
+    system, api = own()
+    if lost == "the claim":
+        system.workers[0].freeze()
+    created = await api.create(request(text=TEXT, delta_chars=2, rate=200 if lost == "the end" else 30))
+    size = system.redis.aof.stat().st_size
+    system.workers[0].thaw()
+    view = View()
+    viewer = asyncio.create_task(watch(created, view=view))
+    await eventually(lambda: view.text)
+    if lost != "the claim":
+        size = system.redis.aof.stat().st_size
+    await eventually(lambda: view.end if lost == "the end" else len(view.text) > 60)
+    system.redis.kill()
+    if lost == "the claim":
+        system.apis[0].freeze()  # or its sweep may offer the generation again before the worker is back
+    system.redis.crash_back_to(system.redis.aof.stat().st_size if lost == "nothing" else size)
+    if lost != "nothing":
+        await eventually(lambda: "Redis lost writes" in system.workers[0].log)
+    system.apis[0].thaw()
+    await assert_unharmed(api, [created], [viewer])
+    (await watch(created)).assert_equals(await api.fetch(created))
+    assert bool(view.of("generation.reset")) == (lost in ("frames", "the claim"))
+    assert (await api.ok("GET", "/v1/usage"))["attempts"] == 2
+
+
+async def test_an_evicted_log_never_turns_into_a_short_answer(own):
+    system, api = own(redis_flags=["--maxmemory-policy", "allkeys-lru", "--appendonly", "no"])
+    await eventually(
+        lambda: all("maxmemory-policy is allkeys-lru" in process.log for process in system.processes[2:])
+    )
+    assert "appendonly is off" in system.workers[0].log
+    made, viewers = await start_streaming(api, 2)
+    system.redis.client.delete(*(f"tidewire:log:{generation['id']}" for generation in made))
+    await assert_unharmed(api, made, viewers)
+    (await watch(made[0])).assert_equals(await api.fetch(made[0]))
+
+
+async def test_a_flushed_broker_queue_loses_no_work(own):
+    system, api = own()
+    system.workers[0].freeze()
+    made = [await api.create() for _ in range(5)]
+    await eventually(lambda: system.redis.client.delete("tidewire:celery:interactive"))
+    system.workers[0].thaw()
+    for generation in made:
+        assert (await api.ended(generation))["status"] == "completed"
+        assert len(await api.upstream(generation)) == 1
+
+
+async def test_a_filling_redis_refuses_background_work_then_interactive_and_finishes_what_runs(own):
+    system, api = own()
+    client = system.redis.client
+    made, viewers = await start_streaming(api, 3)
+    client.set("ballast", b"x" * 20_000_000)
+
+    async def statuses(fill):
+        client.config_set("maxmemory", int(client.info("memory")["used_memory"] / fill))
+        bodies = ({"request": request(), "priority": priority} for priority in ("background", "interactive"))
+        return [(await api.post("/v1/generations", json=body)).status_code for body in bodies]
+
+    assert await statuses(0.5) == [202, 202]
+    assert await statuses(0.78) == [503, 202]
+    assert await statuses(1.2) == [503, 503]
+    assert [done["text"] for done in await check_ends(api, made, viewers)] == [TEXT] * 2
+    client.delete("ballast")
+    assert (await api.run())["status"] == "completed"
+
+
+async def test_two_deployments_on_one_redis_share_nothing(own):
+    first, api = own()
+    _, other = own(redis_url=first.redis.url, prefix="second", workers=0)
+    waiting, done = await other.create(), await api.run()
+    assert (await other.get(f"/v1/generations/{done['id']}")).status_code == 404
+    assert (
+        await other.get(f"/v1/generations/{done['id']}", headers={"authorization": f"Bearer {done['token']}"})
+    ).status_code == 401
+    assert (await other.fetch(waiting, wait=0.5))["status"] == "queued"
+    assert {key.split(b":")[0] for key in first.redis.client.scan_iter()} == {b"tidewire", b"second"}
+
+
+async def test_a_sentinel_failover_loses_nothing(tmp_path):
+    with System(tmp_path, redis_flags=["--repl-diskless-sync-delay", "0"]) as system:
+        master = system.redis.wait_ready()
+        replica = system.track(
+            Redis(tmp_path, "--replicaof", "127.0.0.1", master.port, name="replica")
+        ).wait_ready()
+        await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
+        port = free_port()
+        rules = (
+            f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds main 1500\n"
+        )
+        (tmp_path / "sentinel.conf").write_text(
+            f"port {port}\nbind 127.0.0.1\n{rules}sentinel failover-timeout main 3000\n"
+        )
+        command = [shutil.which(master.command[0]), "sentinel.conf", "--sentinel"]
+        system.track(Process(command, tmp_path, "sentinel", port=port)).wait_ready()
+        await eventually(lambda: redis.Redis(port=port, protocol=2).sentinel_slaves("main"))
+        system.settings["redis_url"] = f"sentinel://127.0.0.1:{free_port()},127.0.0.1:{port}/main/0"
+        async with system.start().client() as api:
+            made, viewers = await start_streaming(api, 5)
+            master.kill()
+            await assert_unharmed(api, made, viewers)
+        assert replica.client.info("replication")["role"] == "master" and system.crashes() == []
+
+
+async def test_redis_over_tls_is_used_only_with_a_trusted_certificate(tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "server.pem"
+    )
+    flags = ["--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"]
+    url = f"rediss://127.0.0.1:{port}/0"
+    with System(tmp_path, redis_flags=flags, redis_url=f"{url}?ssl_ca_certs={tmp_path / 'ca.pem'}") as system:
+        distrustful = system.add_worker(redis_url=url)
+        system.processes.remove(distrustful)
+        try:
+            async with system.start().client() as api:
+                await assert_unharmed(api, *await start_streaming(api, 0.5))
+            await eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in distrustful.log)
+            assert "worker ready" not in distrustful.log
+        finally:
+            distrustful.kill()

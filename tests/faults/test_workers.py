@@ -1,0 +1,164 @@
+"""Workers that die, freeze or are told to stop."""
+
+import asyncio
+
+import pytest
+
+from tests.conftest import WITH_TOOLS
+from tests.harness.processes import eventually
+from tests.harness.system import request
+from tests.harness.tools import calls_made
+from tests.harness.viewers import watch
+from tests.system.test_tools import call, results_in
+
+TEXT = "The tide comes in, and the tide goes out again. " * 6
+STALL = {"kind": "stall", "after_deltas": 4}
+
+
+async def start_stalled(api, policies=("fail", "restart", "continue"), fault=STALL):
+    made = [await api.create(request(text=TEXT, faults=[fault]), on_interrupt=policy) for policy in policies]
+    for generation in made:
+        await api.speaking(generation)
+    return made, [asyncio.create_task(watch(generation)) for generation in made]
+
+
+async def check_ends(api, made, viewers):
+    ends = [await api.ended(generation) for generation in made]
+    for viewer, done in zip(viewers, ends, strict=True):
+        (await viewer).assert_equals(done)
+    return ends
+
+
+@pytest.mark.parametrize("how", ["kill", "freeze"])
+async def test_the_generations_of_a_lost_worker_follow_their_policies(own, how):
+    system, api = own()
+    made, viewers = await start_stalled(api, fault={**STALL, "seconds": 3})
+    lost = system.workers[0]
+    getattr(lost, how)()
+    system.add_worker()
+    failed, restarted, continued = ends = await check_ends(api, made, viewers)
+    assert (
+        failed["error"]["type"] == "worker_lost_error" and TEXT.startswith(failed["text"]) and failed["text"]
+    )
+    assert restarted["text"] == continued["text"] == TEXT and continued["continued"]
+    assert restarted["attempts"][0]["outcome"] == "interrupted" and restarted["usage"]["estimated"]
+    if how == "freeze":
+        lost.thaw()
+        await eventually(lambda: lost.log.count("no longer ours") == 3)
+        assert [await api.fetch(generation) for generation in made] == ends
+        (await watch(made[1])).assert_equals(restarted)
+    assert system.busy_keys() == []
+
+
+async def test_with_no_worker_left_generations_still_end(own):
+    system, api = own()
+    made, viewers = await start_stalled(api, ("fail", "restart"))
+    system.workers[0].kill()
+    assert (await api.cancel(made[1]))["text"]
+    assert [done["status"] for done in await check_ends(api, made, viewers)] == ["failed", "cancelled"]
+
+
+async def test_a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest(own):
+    system, api = own(shutdown_grace_s=2)
+    breaks = [{"kind": "cut", "after_deltas": 2}] * 2
+    long = await api.create(request(text=TEXT, faults=[*breaks, STALL]), on_interrupt="restart")
+    await api.until(long, lambda current: len(current["attempts"]) == 3 and current["text"])
+    short = await api.create(request(text=TEXT, faults=[{**STALL, "seconds": 1}]))
+    await api.speaking(short)
+    viewers = [asyncio.create_task(watch(generation)) for generation in (short, long)]
+    system.workers[0].terminate()
+    await eventually(lambda: "worker stopping" in system.workers[0].log)
+    later = await api.create()
+    assert await system.workers[0].exited() == 0
+    assert (await api.fetch(later))["status"] == "queued"
+    system.add_worker()
+    finished, handed = await check_ends(api, [short, long], viewers)
+    assert (finished["text"], len(finished["attempts"])) == (TEXT, 1)
+    assert [attempt["outcome"] for attempt in handed["attempts"]] == [
+        "failed",
+        "failed",
+        "handed_over",
+        "completed",
+    ]
+    assert (await api.ended(later))["status"] == "completed"
+
+
+async def test_a_generation_that_keeps_killing_workers_fails_and_its_neighbours_do_not(own):
+    system, api = own(**WITH_TOOLS)
+    neighbours = [
+        await api.create(request(text=TEXT, faults=[STALL] * 3), on_interrupt="restart") for _ in range(3)
+    ]
+    for generation in neighbours:
+        await api.speaking(generation)
+    poison = await api.create(
+        request(tools=[[call("poison")]], delay=0.5), run_tools=["poison"], on_interrupt="restart"
+    )
+
+    async def supervise():
+        while True:
+            await system.workers[-1].exited(120)
+            system.add_worker()
+
+    supervisor = asyncio.create_task(supervise())
+    try:
+        assert "workers died" in (await api.ended(poison))["error"]["message"]
+        assert [(await api.ended(generation))["text"] for generation in neighbours] == [TEXT] * 3
+    finally:
+        supervisor.cancel()
+
+
+async def test_a_tool_loop_survives_a_kill_at_each_of_its_steps(own, tmp_path):
+    system, api = own(**WITH_TOOLS)
+    gate = str(tmp_path / "gate")
+
+    async def start(step):
+        turns = [
+            [call("charge", gate=gate if step == "charge" else "")],
+            [call("lookup", order=1, gate=gate if step == "lookup" else "")],
+        ]
+        faults = [None] * step + [STALL] if isinstance(step, int) else []
+        body = request(text=TEXT, tools=turns, faults=faults, thinking="Hm.")
+        created = await api.create(body, run_tools=["charge", "lookup"], on_interrupt="restart")
+        if isinstance(step, int):
+            await api.until(created, lambda current: len(current["text"]) > len(TEXT) * step)
+        else:
+            await eventually(lambda: step in dict(calls_made(system.folder, created)))
+        return created
+
+    steps = [0, "charge", 1, "lookup", 2]
+    made = [await start(step) for step in steps]
+    viewers = [asyncio.create_task(watch(generation)) for generation in made]
+    system.workers[0].kill()
+    (tmp_path / "gate").touch()
+    system.add_worker()
+    for step, created, done, viewer in zip(
+        steps, made, await check_ends(api, made, viewers), viewers, strict=True
+    ):
+        assert (done["stop_reason"], done["text"]) == ("end_turn", TEXT * 3)
+        names = [name for name, _ in calls_made(system.folder, done)]
+        assert names == ["charge", "lookup"] + ["lookup"] * (step == "lookup")
+        assert ("unknown" in results_in(done)[0]["content"]) == (step == "charge")
+        assert [event["keep"] for event in viewer.result().of("generation.reset")] == [step] * isinstance(
+            step, int
+        )
+        await api.assert_history_is_accepted(created | done)
+
+
+async def test_workers_share_the_load_within_their_slots_and_prompt_bytes(own):
+    system, api = own(workers=2, worker_flags=["--concurrency", "3"], max_prompt_bytes_held=150_000)
+
+    async def running(group):
+        return (await api.ok("GET", f"/v1/groups/{group}"))["counts"]["in_progress"]
+
+    for group, padding, most in (("small", "", 6), ("large", "x" * 100_000, 2)):
+        for _ in range(8):
+            await api.create(request(faults=[STALL], extra={"system": padding}), group=group)
+
+        async def full(group=group, most=most):
+            return await running(group) == most
+
+        await eventually(full)
+        await asyncio.sleep(0.7)
+        assert await running(group) == most
+        assert (await api.ok("POST", f"/v1/groups/{group}/cancel"))["counts"]["cancelled"] == 8
+    assert system.busy_keys() == []
