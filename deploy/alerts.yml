@@ -1,0 +1,39 @@
+# Prometheus alert rules. Every process reports the queues of the whole fleet, hence max().
+groups:
+  - name: tidewire
+    rules:
+      - alert: TidewireRedisDown
+        expr: min(tidewire_redis_up) == 0
+        for: 30s
+        labels: { severity: page }
+        annotations: { summary: "A Tidewire process can't reach Redis; creates fail and streams are paused." }
+      - alert: TidewireNoWorkers
+        expr: max(tidewire_workers) == 0
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "No worker is alive." }
+      - alert: TidewireInteractiveWorkWaits
+        expr: max(tidewire_queue_age_seconds{priority="interactive"}) > 5
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "Interactive generations wait: add workers, or look for an upstream cool-down." }
+      - alert: TidewireAttemptsFail
+        expr: sum(rate(tidewire_attempts_total{outcome=~"failed|interrupted"}[5m])) / sum(rate(tidewire_attempts_total[5m])) > 0.1
+        for: 10m
+        labels: { severity: warn }
+        annotations: { summary: "More than a tenth of upstream requests fail." }
+      - alert: TidewireFramesAreLate
+        expr: histogram_quantile(0.99, sum by (le) (rate(tidewire_frame_delay_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: { severity: warn }
+        annotations: { summary: "Redis is slow to take frames: check its disk and CPU." }
+      - alert: TidewireEventLoopLags
+        expr: histogram_quantile(0.99, sum by (le, instance) (rate(tidewire_event_loop_lag_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: { severity: warn }
+        annotations: { summary: "{{ $labels.instance }} is short of CPU: add processes to its tier." }
+      - alert: TidewireWebhooksPileUp
+        expr: max(tidewire_webhooks_pending) > 1000
+        for: 15m
+        labels: { severity: warn }
+        annotations: { summary: "Webhooks aren't being delivered." }
