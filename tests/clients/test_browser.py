@@ -32,7 +32,7 @@ async def open_page(browser, url):
 
 async def ask(page, question="Tell me about the tides."):
     await expect(page.locator("#connection")).to_have_text("connected")
-    await page.locator("#prompt").fill(question)
+    await page.locator("#prompt").press_sequentially(question)
     await page.keyboard.press("Enter")
     await expect(page.locator(".turn").last.locator(".question")).to_have_text(question)
 

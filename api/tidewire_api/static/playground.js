@@ -141,7 +141,9 @@ byId("share").onclick = reporting(share);
 byId("composer").onsubmit = reporting(send);
 byId("stop").onclick = () => subscription.cancel();
 byId("drop").onclick = () => subscription.reconnect();
-document.onkeydown = ({ key }) => key === "Escape" && !sharedToken && !byId("stop").hidden && subscription.cancel();
+document.addEventListener("keydown", ({ key }) => {
+  if (key === "Escape" && !sharedToken && !byId("stop").hidden) subscription.cancel();
+});
 byId("prompt").onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
