@@ -1,0 +1,216 @@
+"""The broadcaster alone: CPU for each delivered frame, and memory for each socket.
+
+This process stands in for the workers, and publishes the same text to each system in its own way.
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+import time
+
+import msgpack
+
+from bench.measure import cpu_s, memory_kb, report, spread
+from bench.sockets import close_all, in_batches, open_socketio, open_viewer
+from bench.stacks import PEERS, tidewire
+from tests.harness.processes import Process, free_port
+from tests.harness.system import request
+from tidewire import cursors
+from tidewire.events import block_delta
+from tidewire.jsonio import dumps
+from tidewire.settings import Settings
+from tidewire.store.library import Store
+
+TICKS_PER_S = 40
+
+
+def text_of(number):
+    return f"{number:04} the tide turns twice a day, and the harbour follows. "
+
+
+def frame_of(number):
+    """About as long as one of Tidewire's, so that every system moves the same bytes."""
+    return {
+        "id": "gen_" + "x" * 24,
+        "cursor": "x" * 30,
+        "events": [block_delta(0, "text_delta", text_of(number))],
+    }
+
+
+class Ours:
+    name = "Tidewire"
+
+    def __init__(self, ours):
+        self.ours, self.process = ours, ours.parts["broadcaster"]
+        self.store = Store(Settings.model_construct(redis_url=ours.system.redis.url))
+
+    async def prepare(self, streams):
+        self.made = await in_batches(self.ours.create(request(), deadline=3600) for _ in range(streams))
+        keys = [self.store.keys("record", id=generation["id"]) for generation in self.made]
+        await asyncio.gather(*(self.store.link.call("HSET", key, "token", "0") for key in keys))
+        self.orders = [
+            int(order)
+            for order in await asyncio.gather(*(self.store.link.call("HGET", key, "order") for key in keys))
+        ]
+
+    def open(self, stream):
+        return open_viewer(self.made[stream]["ws_url"])
+
+    async def publish(self, streams, number):
+        frames, events = [], dumps(frame_of(number)["events"])
+        for stream in streams:
+            previous, cursor = (cursors.of_frame(self.orders[stream], number + n, b"0") for n in (1, 2))
+            frames += (self.made[stream]["id"], "0", number + 2, b" ".join((previous, cursor, events)))
+        assert not await self.store.run("append", {}, *frames)
+
+
+class SocketIo(Ours):
+    name = "Socket.IO"
+
+    def __init__(self, ours):
+        super().__init__(ours)
+        command = ["node", PEERS / "node_sockets.js", port := free_port(), ours.system.redis.url]
+        self.process = ours.system.track(
+            Process(command, ours.system.folder, "socketio", port=port)
+        ).wait_ready()
+
+    async def prepare(self, streams):
+        pass
+
+    def open(self, stream):
+        return open_socketio(self.process.port, f"room{stream}")
+
+    async def publish(self, streams, number):
+        packet = {"type": 2, "data": ["frame", frame_of(number)], "nsp": "/"}
+        messages = (
+            (f"room{s}", msgpack.packb(["emitter", packet, {"rooms": [f"room{s}"], "flags": {}}]))
+            for s in streams
+        )
+        await asyncio.gather(
+            *(self.store.link.call("PUBLISH", f"socket.io#/#{room}#", message) for room, message in messages)
+        )
+
+
+class Nchan:
+    name = "Nchan"
+
+    def __init__(self, ours):
+        folder, port = ours.system.folder, free_port()
+        (folder / "nchan.conf").write_text((PEERS / "nchan.conf").read_text().replace("PORT", str(port)))
+        command = ["nginx", "-p", folder, "-c", folder / "nchan.conf"]
+        self.process = ours.system.track(Process(command, folder, "nchan", port=port)).wait_ready()
+        self.writer = None
+
+    async def prepare(self, streams):
+        pass
+
+    def open(self, stream):
+        return open_viewer(f"ws://127.0.0.1:{self.process.port}/sub/{stream}", ready=b" 101 ")
+
+    async def publish(self, streams, number):
+        if self.writer is None:
+            self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.process.port)
+        body = dumps(frame_of(number))
+        self.writer.write(
+            b"".join(
+                b"POST /pub/%d HTTP/1.1\r\nHost: b\r\nContent-Length: %d\r\n\r\n%b" % (s, len(body), body)
+                for s in streams
+            )
+        )
+        for _ in streams:
+            await self.reader.readuntil(b"last message id")
+
+
+class Floor(Nchan):
+    name = "Bare send()"
+
+    def __init__(self, ours):
+        command = [sys.executable, PEERS / "floor.py", port := free_port()]
+        self.process = ours.system.track(
+            Process(command, ours.system.folder, "floor", port=port)
+        ).wait_ready()
+        self.writer = None
+
+    def open(self, stream):
+        return open_viewer(f"ws://127.0.0.1:{self.process.port}/{stream}", ready=b" 101 ")
+
+    async def publish(self, streams, number):
+        if self.writer is None:
+            reader, self.writer = await asyncio.open_connection("127.0.0.1", self.process.port)
+            self.writer.write(b"control")
+            await reader.readline()
+        self.writer.write(
+            b"".join(b"%d %b\n" % (stream, json.dumps(frame_of(number)).encode()) for stream in streams)
+        )
+
+
+@contextlib.asynccontextmanager
+async def watched(kind, streams, sockets):
+    async with tidewire(workers=0) as ours:
+        server = kind(ours)
+        await server.prepare(streams)
+        idle_kb = memory_kb(server.process)
+        viewers = await in_batches(server.open(number % streams) for number in range(sockets))
+        yield server, viewers, idle_kb
+        close_all(viewers)
+
+
+async def publish_rounds(server, viewers, streams, numbers, rounds_per_s):
+    """Each round gives every stream a frame, spread over the round as a worker's ticks would be."""
+    slices, due = min(TICKS_PER_S // rounds_per_s, streams), time.monotonic()
+    for number in numbers:
+        for first in range(slices):
+            await server.publish(range(first, streams, slices), number)
+            due += 1 / rounds_per_s / slices
+            await asyncio.sleep(max(due - time.monotonic(), 0))
+    last = text_of(numbers[-1]).encode()
+    async with asyncio.timeout(120):
+        for viewer in viewers:
+            while last not in b"".join(viewer.chunks[-3:]):
+                await asyncio.sleep(0.02)
+
+
+async def cpu_per_frame(kind, streams, sockets, rounds_per_s):
+    warm, rounds = rounds_per_s * 2, rounds_per_s * 5
+    async with watched(kind, streams, sockets) as (server, viewers, _):
+        await publish_rounds(server, viewers, streams, range(warm), rounds_per_s)
+        before = cpu_s(server.process)
+        await publish_rounds(server, viewers, streams, range(warm, warm + rounds), rounds_per_s)
+        used = cpu_s(server.process) - before
+        expected = "".join(map(text_of, range(warm + rounds)))
+        assert all(viewer.text == expected for viewer in viewers), "text was lost: the run is void"
+    return used * 1e6 / sockets / rounds
+
+
+async def memory_per_socket(kind, streams):
+    async with watched(kind, streams, 15_000) as (server, viewers, idle_kb):
+        await publish_rounds(server, viewers, streams, range(2), 1)
+        return (memory_kb(server.process) - idle_kb) / len(viewers)
+
+
+async def main(runs):
+    everyone = (Ours, SocketIo, Nchan, Floor)
+    measures = {
+        "4,000 streams, a viewer each: CPU µs a frame": (
+            everyone,
+            lambda kind: cpu_per_frame(kind, 4000, 4000, 5),
+        ),
+        "5,000 viewers on 5 streams: CPU µs a frame": (
+            everyone,
+            lambda kind: cpu_per_frame(kind, 5, 5000, 8),
+        ),
+        "15,000 sockets on 1,500 streams: KB a socket": (
+            everyone[:3],
+            lambda kind: memory_per_socket(kind, 1500),
+        ),
+    }
+    charts = {}
+    for title, (kinds, measure) in measures.items():
+        found = charts[title] = {kind.name: [] for kind in kinds}
+        for _ in range(runs):
+            for kind in kinds:
+                found[kind.name].append(await measure(kind))
+        for name, values in found.items():
+            report(f"{title}, {name}", spread(values, 2))
+    return charts
