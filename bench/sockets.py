@@ -25,9 +25,8 @@ class RawViewer(asyncio.Protocol):
         self.transport = transport
         target = f"{self.url.path}?{self.url.query}".rstrip("?")
         key = "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13"
-        transport.write(
-            f"GET {target} HTTP/1.1\r\nHost: bench\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n{key}\r\n\r\n".encode()
-        )
+        upgrade = "Upgrade: websocket\r\nConnection: Upgrade"
+        transport.write(f"GET {target} HTTP/1.1\r\nHost: bench\r\n{upgrade}\r\n{key}\r\n\r\n".encode())
 
     def data_received(self, data):
         self.chunks.append(data)

@@ -131,7 +131,7 @@ def stamped(deltas, rate):
 
 
 async def run_wave(stack, bodies, ramp_s=2, midway=None):
-    """Start the generations evenly over `ramp_s`, a viewer each, and count all CPU until the last has ended."""
+    """Start generations evenly over `ramp_s`, a viewer each, and count all CPU until the last has ended."""
     before, started = {name: cpu_s(part) for name, part in stack.parts.items()}, time.monotonic()
 
     async def one(number, body):

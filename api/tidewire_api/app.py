@@ -39,6 +39,7 @@ def make_app(context: Context) -> ASGIApp:
         docs_url=None,  # these pages load scripts from other hosts
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # spans would hold URLs, and so tokens
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
     app.state.context = context

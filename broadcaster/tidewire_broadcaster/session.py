@@ -47,7 +47,16 @@ def _text(message: Json, name: str) -> str:
 
 
 class Session:
-    __slots__ = ("_entries", "_hub", "_last_grant", "_paused", "_tokens", "_write", "trusted_until")
+    __slots__ = (
+        "_entries",
+        "_has_expiring_tokens",
+        "_hub",
+        "_last_grant",
+        "_paused",
+        "_tokens",
+        "_write",
+        "trusted_until",
+    )
 
     def __init__(self, hub: Hub, tokens: Tokens, write: Write) -> None:
         self.trusted_until = time.time()  # when the last of its tokens expires
@@ -56,7 +65,7 @@ class Session:
         self._write: Write = write
         self._entries: dict[Subject, Entry] = {}
         self._last_grant: Grant | None = None
-        self._paused = False
+        self._paused = self._has_expiring_tokens = False
 
     def receive(self, data: bytes) -> None:
         try:
@@ -92,6 +101,7 @@ class Session:
         if not isinstance(after, str | None):
             raise InvalidRequest("after: must be a cursor, as a string")
         self.trusted_until = max(self.trusted_until, grant.expires or math.inf)
+        self._has_expiring_tokens |= grant.expires is not None
         named = name == (grant.generation if kind == "id" else grant.conversation)
         if not named and not (kind == "id" and grant.conversation):
             raise not_allowed(f"watching that {'generation' if kind == 'id' else kind}")
@@ -185,6 +195,8 @@ class Session:
         self._write(as_message(b"", dumps(message)))
 
     def expire(self, now: float) -> None:
+        if not self._has_expiring_tokens:
+            return
         for subject in [
             s for s, (grant, _) in self._entries.items() if grant.expires and grant.expires <= now
         ]:

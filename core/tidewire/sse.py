@@ -17,6 +17,10 @@ class SseParser:
         self._after_cr = False
         self._fresh = True
 
+    @property
+    def between_events(self) -> bool:
+        return not (self._unfinished or self._data or self._after_cr)
+
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr and chunk:
             self._after_cr = False

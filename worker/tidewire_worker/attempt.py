@@ -1,7 +1,6 @@
 """One upstream request, from connecting to its last byte."""
 
 import asyncio
-import contextlib
 import time
 
 import httpx
@@ -11,10 +10,11 @@ from tidewire.process import Tasks
 from tidewire.recovery import Failure
 from tidewire.settings import Settings
 from tidewire_worker import metrics, refusals
+from tidewire_worker.body import Body
 from tidewire_worker.continuation import Continuation
 from tidewire_worker.outbox import Outbox
 from tidewire_worker.reader import Reader
-from tidewire_worker.transport import NETWORK_ERRORS, Body
+from tidewire_worker.transport import NETWORK_ERRORS
 from tidewire_worker.upstream import Route, Upstream, refusal_in
 
 _LINGER_S = 1
@@ -30,14 +30,18 @@ class Attempt:
         self._box = box
         self._route = route
         self._loop = asyncio.get_running_loop()
-        self._heard = self._loop.time()
+        self._started = time.monotonic()
+        self._reader: Reader | None = None
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent = False
 
     async def run(self, request: bytes, room: int, continuation: Continuation | None) -> int:
         """Stream a whole message into the state, or raise a Failure. Returns the room left for output."""
         entry = self._box.state.begin_attempt(self._route.model, self._route.upstream_name)
-        self._box.save_soon()
+        if self._box.claim.record.plan.get("mcp"):  # after a crash, it must be known that this was sent
+            await self._box.save(durable=True)
+        else:
+            self._box.save_soon()
         try:
             async with asyncio.timeout(self._settings.attempt_timeout_s) as limit:
                 self._watch(limit)
@@ -55,7 +59,7 @@ class Attempt:
                 message = f"The request ran past its limit of {self._settings.attempt_timeout_s:g} seconds."
             raise Failure("broken", "timeout_error", message) from None
         finally:
-            self._box.body = None
+            self._box.body = self._reader = None
             if self._watchdog:
                 self._watchdog.cancel()
 
@@ -64,28 +68,25 @@ class Attempt:
     ) -> int:
         body: Body = response.extensions["body"]
         entry["status"], entry["request_id"] = response.status_code, response.headers.get("request-id")
-        reader = Reader(self._box, entry, body, room, continuation, self._note_first_delta)
-        now = self._loop.time
+        reader = self._reader = Reader(self._box, entry, body, room, continuation, self._note_first_delta)
+        stopped = False
         try:
             if response.status_code != 200:
                 raise await refusal_in(response)
-            while chunk := await body.read():
-                self._heard = now()
-                reader.feed(chunk)
-                if reader.stopped:
-                    return reader.room
+            if stopped := await body.pump(reader.feed):
+                return reader.room
             raise Failure(
                 "broken", "upstream_connection_error", "Upstream's stream ended before message_stop."
             )
         finally:
-            body.doze(False)
-            if reader.stopped:
-                self._tasks.spawn(_recycle(response, body))
+            if stopped and body.ended and not body.ended.done():
+                self._tasks.spawn(_recycle(response, body.ended))
             else:
                 await response.aclose()
 
     def _watch(self, limit: asyncio.Timeout) -> None:
-        left = self._heard + self._settings.silence_timeout_s - self._loop.time()
+        heard = self._reader.heard if self._reader else self._started
+        left = heard + self._settings.silence_timeout_s - time.monotonic()
         if left > 0:
             self._watchdog = self._loop.call_later(max(left, 0.01), self._watch, limit)
         elif not limit.expired():
@@ -98,12 +99,9 @@ class Attempt:
             metrics.FIRST_TOKEN.labels(record.plan["priority"]).observe(time.time() - record.order / 1e6)
 
 
-async def _recycle(response: httpx.Response, body: Body) -> None:
+async def _recycle(response: httpx.Response, ended: asyncio.Task[None]) -> None:
     """A connection can be used again only once its response has been read to the very end."""
     try:
-        with contextlib.suppress(*NETWORK_ERRORS):
-            async with asyncio.timeout(_LINGER_S):
-                while await body.read():
-                    pass
+        await asyncio.wait((ended,), timeout=_LINGER_S)
     finally:
         await response.aclose()

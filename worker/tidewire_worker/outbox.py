@@ -13,8 +13,8 @@ from tidewire.recovery import End, Retry
 from tidewire.state import State
 from tidewire.store.claims import Claim, Commit, prepare_commit
 from tidewire.store.link import Arg
-from tidewire_worker.transport import Body
-from tidewire_worker.windows import TICK_S, WindowClock
+from tidewire_worker.body import Body
+from tidewire_worker.windows import TICKS_PER_WINDOW, WindowClock
 
 _COMPACT_EVERY = 64
 
@@ -28,7 +28,6 @@ class Outbox:
         self,
         claim: Claim,
         state: State,
-        window_s: float,
         clock: WindowClock,
         on_due: Callable[["Outbox"], None],
     ) -> None:
@@ -42,7 +41,6 @@ class Outbox:
         self.lost = asyncio.get_running_loop().create_future()
         self._id = claim.record.id.encode()
         self._order = claim.record.order
-        self._ticks = max(round(window_s / TICK_S), 1)
         self._clock = clock
         self._on_due = on_due
         self._in_window = False
@@ -55,7 +53,7 @@ class Outbox:
         """There are pending events."""
         if not self._in_window:
             self._in_window = True
-            self._clock.after(self._ticks, self._end_window)
+            self._clock.after(TICKS_PER_WINDOW, self._end_window)
             self._on_due(self)
         elif at_once:
             self._on_due(self)
@@ -78,9 +76,13 @@ class Outbox:
             self.push()
 
     def save_soon(self) -> None:
-        """Store the state with the next frame, or now if there is none to wait for."""
-        self._state_changed = True
-        if not self.state.pending:
+        """Store the state with the next frame, or at the next tick if there is none to wait for."""
+        if not self._state_changed:
+            self._state_changed = True
+            self._clock.after(1, self._save_now)
+
+    def _save_now(self) -> None:
+        if self._state_changed and not (self._in_window and self.state.pending):
             self._on_due(self)
 
     async def save(self, then: Retry | End | None = None, *, durable: bool = False) -> bool:

@@ -1,19 +1,22 @@
 """Turn one response's bytes into a generation's events."""
 
+import re
+import time
 from collections.abc import Callable
+from functools import lru_cache
 
 import orjson
 
 from tidewire import usage
-from tidewire.events import merge
+from tidewire.events import block_delta, merge
 from tidewire.fold import Draft, MalformedStream
-from tidewire.jsonio import Json, parse
+from tidewire.jsonio import Json, dumps, parse
 from tidewire.recovery import Failure
 from tidewire.sse import SseParser
 from tidewire_worker import refusals
+from tidewire_worker.body import Body
 from tidewire_worker.continuation import Continuation
 from tidewire_worker.outbox import Outbox
-from tidewire_worker.transport import Body
 
 # Shorter than this, a delta can't be nested too deeply, and it holds no number that orjson would round.
 _SHORT_DELTA_BYTES = 400
@@ -23,6 +26,14 @@ _ENVELOPE_BYTES = 100
 
 def _malformed(problem: str) -> Failure:
     return Failure("malformed", "upstream_protocol_error", f"Upstream's stream is malformed: {problem}.")
+
+
+@lru_cache(maxsize=256)
+def _plain_delta(index: int, kind: str) -> re.Pattern[bytes]:
+    """One delta of this block exactly as Claude writes it, capturing its text still escaped."""
+    head = "data: " + dumps(block_delta(index, kind, "")).decode().removesuffix('"}}')
+    text = r'([^"\\]*+(?:\\.[^"\\]*+)*+)'
+    return re.compile(f'event: content_block_delta\n{re.escape(head)}{text}"}} *+}} *+\n\n'.encode())
 
 
 def _parse_event(data: bytes) -> Json:
@@ -48,7 +59,7 @@ class Reader:
         on_first_delta: Callable[[], None],
     ) -> None:
         self.room = room
-        self.stopped = False
+        self.heard = time.monotonic()
         self._box = box
         self._state = box.state
         self._attempt = attempt
@@ -58,11 +69,47 @@ class Reader:
         self._parser = SseParser()
         # The message's start waits here for its first content, so that a retry has nothing to take back.
         self._held: list[Json] | None = []
-        self._started = self._spoke = self._at_once = False
-        self._flowing = False  # whether a delta needs nothing more than folding and passing on
+        self._started = self._spoke = self._at_once = self._stopped = False
+        self._latest: tuple[int, str] | None = (
+            None  # the block and kind of the last event, if it added a piece
+        )
+        self._run: tuple[re.Pattern[bytes], int, str] | None = None
 
-    def feed(self, chunk: bytes) -> None:
-        """Raises a Failure for an error or a malformed event, after taking all that came before it."""
+    def feed(self, chunk: bytes) -> bool:
+        """Returns whether the message is whole.
+
+        Raises a Failure for an error or a malformed event, after taking all that came before it.
+        """
+        self.heard = time.monotonic()
+        if not (self._run and self._continue_run(chunk, *self._run)):
+            self._run = None
+            self._take_chunk(chunk)
+        if self._state.pending and not self._stopped:
+            self._box.push(at_once=self._at_once)
+            self._at_once = False
+        return self._stopped
+
+    def _continue_run(self, chunk: bytes, pattern: re.Pattern[bytes], index: int, kind: str) -> bool:
+        """Nearly every window is just more deltas of one block. Those take one JSON parse between them."""
+        parts = pattern.split(chunk)
+        if any(parts[::2]):
+            return False
+        escaped = b"".join(parts[1::2])
+        try:
+            text = orjson.loads(b'"%b"' % escaped)
+        except ValueError:
+            return False
+        self._spend(max(len(escaped), len(chunk) // 10))
+        self._state.emit(block_delta(index, kind, text))
+        return True
+
+    def _spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            message = "The output passed the limit of TIDEWIRE_MAX_OUTPUT_BYTES."
+            raise Failure("malformed", "output_limit_error", message, retryable=False)
+
+    def _take_chunk(self, chunk: bytes) -> None:
         events, failure = [], None
         for data in self._parser.feed(chunk):
             try:
@@ -78,27 +125,18 @@ class Reader:
             except Failure as problem:
                 failure = problem
                 break
-        self.room -= len(chunk) - min(len(events) * _ENVELOPE_BYTES, len(chunk) * 9 // 10)
-        if self.room < 0:
-            message = "The output passed the limit of TIDEWIRE_MAX_OUTPUT_BYTES."
-            raise Failure("malformed", "output_limit_error", message, retryable=False)
-
-        state = self._state
+        self._spend(max(len(chunk) - len(events) * _ENVELOPE_BYTES, len(chunk) // 10))
         try:
             for event in merge(events):  # type: ignore[arg-type]
-                if self._flowing and event["type"] == "content_block_delta":
-                    state.emit(event)
-                else:
-                    self._take(event)
-                    if self.stopped:
-                        return
+                self._take(event)
+                if self._stopped:
+                    return
         except MalformedStream as problem:
             raise _malformed(str(problem)) from None
         if failure:
             raise failure
-        if state.pending:
-            self._box.push(at_once=self._at_once)
-            self._at_once = False
+        if self._latest and self._parser.between_events and not self._continuation:
+            self._run = (_plain_delta(*self._latest), *self._latest)
 
     def _take(self, event: Json) -> None:
         kind = event["type"]
@@ -128,7 +166,7 @@ class Reader:
             if reported.get("output_tokens") is not None:
                 self._attempt.pop("uncounted_from", None)
             self._note_usage(reported)
-        self.stopped = kind == "message_stop"
+        self._stopped = kind == "message_stop"
 
     def _pass_on(self, event: Json) -> None:
         if self._held is not None:
@@ -140,11 +178,13 @@ class Reader:
             for earlier in held:
                 self._state.emit(earlier)
         self._state.emit(event)
+        self._latest = None
         if event["type"] == "content_block_delta":
             kind = event["delta"].get("type")
             if kind == "text_delta" and not self._spoke and event["delta"].get("text"):
                 self._spoke = self._at_once = True
-                self._flowing = self._continuation is None
+            if kind in ("thinking_delta", "input_json_delta") or (kind == "text_delta" and self._spoke):
+                self._latest = (int(event["index"]), kind)
             # While the first text may be next, the socket stays awake for it.
             dozes = self._spoke or kind == "input_json_delta"
             self._box.body = self._body if dozes else None

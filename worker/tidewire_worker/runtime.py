@@ -51,7 +51,10 @@ class Runtime:
         self._services = Services(store, Upstream(store.settings), toolbox, self._tasks)
         self._limits = slot_limits(concurrency, priorities)
         self._priorities = priorities
-        self._clock = WindowClock()
+        self._clocks = {
+            "interactive": WindowClock(store.settings.window_ms / 1000),
+            "background": WindowClock(BACKGROUND_WINDOW_S),
+        }
         self._writer = Writer(store, self._name, self._tasks)
         self._lease_link = store.new_link(timeout_s=2)
         self._webhooks = Webhooks(store)
@@ -98,9 +101,9 @@ class Runtime:
             await asyncio.sleep(0.2)
         if claim is None:
             return
-        interactive = claim.record.plan["priority"] == "interactive"
-        window_s = self._settings.window_ms / 1000 if interactive else BACKGROUND_WINDOW_S
-        box = Outbox(claim, claim.record.state(), window_s, self._clock, self._writer.mark)
+        box = Outbox(
+            claim, claim.record.state(), self._clocks[claim.record.plan["priority"]], self._writer.mark
+        )
         if not claim.seq:
             box.start_over(claim)
         if stale := self._runs.get(id):

@@ -28,11 +28,12 @@ from tidewire_worker.tools.toolbox import Toolbox
 T = TypeVar("T")
 
 
-class _KeepPolling(bootsteps.StartStopStep):
+class _StayAlert(bootsteps.StartStopStep):
     """Celery sees a freed slot only when its loop wakes, and waits up to 30 s between reconnections."""
 
+    _timer: Any = None
+
     def create(self, consumer: Any) -> None:
-        consumer.hub.timer.call_repeatedly(0.05, lambda: None)
         connect = consumer.ensure_connected
 
         def ensure_connected(connection: Any) -> Any:
@@ -41,7 +42,14 @@ class _KeepPolling(bootsteps.StartStopStep):
             )
             return connect(connection)
 
+        def wake_while_full(arriving: int = 0) -> None:
+            if self._timer:
+                self._timer.cancel()
+            if len(celery_state.reserved_requests) + arriving >= consumer.pool.num_processes:
+                self._timer = consumer.hub.call_later(0.01, wake_while_full)
+
         consumer.ensure_connected = ensure_connected
+        signals.task_received.connect(lambda **_: wake_while_full(1), weak=False)
 
 
 def serve(settings: Settings, concurrency: int, priorities: list[Priority], address: process.Address) -> None:
@@ -82,7 +90,7 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
 
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_ready.connect(lambda **_: on_loop(runtime.open()), weak=False)
-    app.steps["consumer"].add(_KeepPolling)
+    app.steps["consumer"].add(_StayAlert)
     worker = app.Worker(
         hostname=f"{settings.prefix}-{os.getpid()}@{socket.gethostname()}",
         pool_cls="threads",

@@ -4,23 +4,24 @@ import asyncio
 import math
 from collections.abc import Callable
 
-TICK_S = 0.025
+TICKS_PER_WINDOW = 2
 # A frame cut this soon after a tick counts as that tick's, so a steady stream keeps its place.
 # When the process is too busy for that, streams slide to later ticks and their windows stretch.
-_SLACK_S = 0.015
+_SLACK_S = 0.02
 
 
 class WindowClock:
-    def __init__(self) -> None:
+    def __init__(self, window_s: float) -> None:
         self._loop = asyncio.get_running_loop()
+        self._tick_s = window_s / TICKS_PER_WINDOW
         self._due: dict[int, list[Callable[[], None]]] = {}
 
     def after(self, ticks: int, callback: Callable[[], None]) -> None:
-        tick = math.ceil((self._loop.time() - _SLACK_S) / TICK_S) + ticks
+        tick = math.ceil((self._loop.time() - _SLACK_S) / self._tick_s) + ticks
         waiting = self._due.get(tick)
         if waiting is None:
             waiting = self._due[tick] = []
-            self._loop.call_at(tick * TICK_S, self._fire, tick)
+            self._loop.call_at(tick * self._tick_s, self._fire, tick)
         waiting.append(callback)
 
     def _fire(self, tick: int) -> None:

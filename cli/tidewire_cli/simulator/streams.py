@@ -19,7 +19,9 @@ _DELTA, _TEXT_DELTA = b"event: content_block_delta", b'"text_delta"'
 
 
 def encode(event: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event))
+    """Like the API, this pads the JSON with a varying number of spaces."""
+    data = dumps(event)
+    return b"event: %b\ndata: %b%b}\n\n" % (event["type"].encode(), data[:-1], b" " * (len(data) % 16))
 
 
 def _pieces(text: str, size: int | None) -> Iterator[str]:

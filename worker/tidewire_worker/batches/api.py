@@ -77,7 +77,8 @@ class BatchApi:
         )
         async with self._open("GET", path) as response:
             unfinished: list[bytes] = []
-            while chunk := await asyncio.wait_for(response.extensions["body"].read(), _CALL_TIMEOUT_S):
+            chunks = response.aiter_raw()
+            while chunk := await asyncio.wait_for(anext(chunks, b""), _CALL_TIMEOUT_S):
                 *lines, rest = chunk.split(b"\n")
                 if lines:
                     lines[0], unfinished = b"".join([*unfinished, lines[0]]), []
