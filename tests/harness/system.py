@@ -75,7 +75,7 @@ class System:
             f"TIDEWIRE_{name.upper()}" if name.islower() else name: v
             for name, v in (self.settings | settings).items()
         }
-        return clean_env(PYTHONPATH=ROOT, **named)
+        return clean_env(**{"PYTHONPATH": ROOT} | named)
 
     def add_proxy(self, port=None):
         self.proxies.append(Proxy(port or self.redis.port))
