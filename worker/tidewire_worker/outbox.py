@@ -11,7 +11,7 @@ from tidewire import cursors
 from tidewire.events import merge, paginate, reset
 from tidewire.recovery import End, Retry
 from tidewire.state import State
-from tidewire.store.claims import Claim, Commit, prepare_commit
+from tidewire.store.claims import Claim, Commit, Refusal, prepare_commit
 from tidewire.store.link import Arg
 from tidewire_worker.body import Body
 from tidewire_worker.windows import TICKS_PER_WINDOW, WindowClock
@@ -34,7 +34,7 @@ class Outbox:
         self.claim = claim
         self.state = state
         self.body: Body | None = None  # set while the socket may doze through each window
-        self.refusals: list[tuple[str, int]] = []
+        self.refusals: list[Refusal] = []
         self.then: Retry | End | None = None
         self.durable = False
         self.reclaiming = False

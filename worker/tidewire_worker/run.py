@@ -171,7 +171,8 @@ class Run:
         """None means: try the next route now. Any other retry gives up the slot and queues again."""
         route = self._routes[self._route]
         if failure.overload:
-            self.box.refusals.append((route.key, int(min(failure.retry_after or 0, 3600) * 1000)))
+            wait_ms = int(min(failure.retry_after or 0, 3600) * 1000)
+            self.box.refusals.append((route.key, failure.type == "rate_limit_error", wait_ms))
         following = self._following(route, failure)
         then = recover(self._state, failure, self._policy, time.time(), next_route=following is not None)
         if isinstance(then, End) or following is None:

@@ -1,5 +1,6 @@
 """The Messages API, and the optional second one."""
 
+import asyncio
 from typing import NamedTuple
 
 import httpx
@@ -12,6 +13,7 @@ from tidewire_worker import refusals
 from tidewire_worker.transport import StreamingClient, read_at_most
 
 _NAMES = ("primary", "fallback")
+_STARTS_PER_TURN = 4
 _ERROR_BYTES = 64 * 1024
 
 
@@ -46,6 +48,8 @@ class Upstream:
         self._timeouts = {"timeout": {"connect": settings.connect_timeout_s}}
         self._client = StreamingClient(limits=httpx.Limits(max_connections=None, keepalive_expiry=30))
 
+        self._turnstile = asyncio.Semaphore(_STARTS_PER_TURN)
+
     def routes(self, plan: Plan) -> list[Route]:
         models = plan["models"].split("\t")
         return [Route(upstream, model) for upstream in range(len(self.bases)) for model in models]
@@ -59,6 +63,9 @@ class Upstream:
         method: str = "POST",
     ) -> httpx.Response:
         """Returns once the response's headers are in. The caller closes it."""
+        # A few for each turn of the event loop, so that a burst of TLS handshakes can't stall running streams.
+        async with self._turnstile:
+            await asyncio.sleep(0)
         base, key = self.bases[upstream]
         version, beta = api_headers.split("\t")
         headers = {

@@ -21,6 +21,9 @@ LEASE_S = 7  # as LEASE_MS in lua/base.lua
 _RETRY_SLACK_S = 10
 
 
+Refusal = tuple[str, bool, int]  # for the cool-down: the route, whether it was a 429, and retry-after in ms
+
+
 def new_token() -> bytes:
     return secrets.token_hex(5).encode()
 
@@ -81,7 +84,7 @@ class Commit:
 
 
 def prepare_commit(
-    claim: Claim, state: State, then: Retry | End | None, refusals: Sequence[tuple[str, int]] = ()
+    claim: Claim, state: State, then: Retry | End | None, refusals: Sequence[Refusal] = ()
 ) -> Commit:
     """Take the state's pending events. Afterwards the claim is kept, or released for a retry, or ended."""
     claim.revision += 1

@@ -30,7 +30,7 @@ end
 
 -- Takes a start from the first route that isn't cooling, or from any if all are. Returns its number,
 -- counting models within upstreams from 0, as the worker does.
-local function pick_route(models, priority, upstreams)
+local function pick_route(models, urgent, upstreams)
   local routes = {}
   for upstream = 0, upstreams - 1 do
     for model in string.gmatch(models, '[^\t]+') do routes[#routes + 1] = upstream .. ':' .. model end
@@ -39,7 +39,7 @@ local function pick_route(models, priority, upstreams)
     for i, route in ipairs(routes) do
       local p = load_pace(route)
       if is_cooling(p) == wants_cooling then
-        if take_credit(p, priority) then
+        if take_credit(p, urgent) then
           save_pace(route, p)
           return i - 1
         end
@@ -71,7 +71,8 @@ local function admit_one(priority, models, free)
     unlink_lane(path)
     return true
   end
-  local route = pick_route(models, priority, free.upstreams)
+  -- Work from a lost worker was running a moment ago, so it adds nothing to upstream's load.
+  local route = pick_route(models, priority == 'interactive' or g.crashes > 0, free.upstreams)
   if not route then return false end
 
   micros = micros + 1

@@ -3,23 +3,27 @@
 -- A token bucket whose rate moves like TCP's window: it grows quickly up to a threshold, slowly past
 -- it, and is cut when refusals cluster. Background work always draws on it, so a backlog starts
 -- gently. Interactive work draws on it, first, only while the route is cooling.
+--
+-- A 429 is about our own rate, so a few close together are enough for a cut. A 529 is about everyone's,
+-- and slowing down won't stop a trickle of them, so they count only when they are a large share.
 
 local FIRST_RATE, MIN_RATE, MAX_RATE = 20, 0.5, 5000 -- starts a second
 local COOLING_MS = 3000
 local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their way
 local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 10, 10000 -- what makes refusals a cluster
+local OVERLOAD_SHARE = 0.4
 
 local function load_pace(route)
   local stored = call('GET', K.pace(route))
   local p = stored and cjson.decode(stored) or {
-    rate = FIRST_RATE, credit = FIRST_RATE, threshold = MAX_RATE, at = now, recent = 0,
+    rate = FIRST_RATE, credit = FIRST_RATE, threshold = MAX_RATE, at = now, starts = 0, refusals = 0,
     cooling = 0, held = 0, cut_at = 0, strikes = 0, struck_at = 0, clean = 0, run = 0,
   }
   local seconds = math.max(now - p.at, 0) / 1000
   local burst = math.max(p.rate / 4, p.cut_at == 0 and FIRST_RATE or 1)
   p.credit = math.min(p.credit + seconds * p.rate, burst)
-  p.recent = p.recent * math.exp(-seconds) -- about the number of starts in the last second
-  p.at = now
+  local fading = math.exp(-seconds) -- so that these two count about the last second
+  p.starts, p.refusals, p.at = p.starts * fading, p.refusals * fading, now
   return p
 end
 
@@ -31,38 +35,43 @@ local function is_cooling(p)
   return p.cooling > now
 end
 
-local function take_credit(p, priority)
-  if priority == 'background' or is_cooling(p) then
+local function take_credit(p, urgent)
+  if is_cooling(p) or not urgent then
     if p.held > now or p.credit < 1 then return false end
     p.credit = p.credit - 1
     local quickly = p.rate < p.threshold and not is_cooling(p)
     -- Only a rate that is in use has been shown to be safe.
-    if p.rate < 2 * p.recent + FIRST_RATE then
+    if p.rate < 2 * p.starts + FIRST_RATE then
       p.rate = math.min(p.rate + (quickly and 1 or math.min(0.03, p.rate / 500)), MAX_RATE)
     end
   end
-  p.recent, p.clean, p.run = p.recent + 1, p.clean + 1, p.run + 1
+  p.starts, p.clean, p.run = p.starts + 1, p.clean + 1, p.run + 1
   return true
 end
 
-local function note_refusal(route, wait_ms)
-  local p = load_pace(route)
+local function strike(p, wait_ms)
   if p.strikes == 0 or p.clean > STRIKE_GAP_STARTS or now - p.struck_at > STRIKE_GAP_MS then
     p.strikes, p.run = 0, 1
   end
   p.strikes, p.clean, p.struck_at = p.strikes + 1, 0, now
   if is_cooling(p) then p.cooling = math.max(p.cooling, now + COOLING_MS) end
-  if p.strikes >= STRIKES and now - p.cut_at >= CUT_GAP_MS then
-    local share = math.min(p.strikes / p.run, 1)
-    if not is_cooling(p) then
-      p.rate = math.max(p.rate, p.recent)
-      p.threshold = p.rate / 2
-    end
-    p.rate = math.max(p.rate * math.max(0.5, 0.98 - share / 2), MIN_RATE)
-    -- While most requests get through, retry-after concerns the refused ones alone.
-    if share > 0.9 then p.held = now + math.min(wait_ms, 60000) end
-    p.cooling, p.cut_at = math.max(p.held, now) + COOLING_MS, now
-    p.credit, p.strikes = math.min(p.credit, 1), 0
+  if p.strikes < STRIKES or now - p.cut_at < CUT_GAP_MS then return end
+
+  local share = math.min(p.strikes / p.run, 1)
+  if not is_cooling(p) then
+    p.rate = math.max(p.rate, p.starts)
+    p.threshold = p.rate / 2
   end
+  p.rate = math.max(p.rate * math.max(0.5, 0.98 - share / 2), MIN_RATE)
+  -- While most requests get through, retry-after concerns the refused ones alone.
+  if share > 0.9 then p.held = now + math.min(wait_ms, 60000) end
+  p.cooling, p.cut_at = math.max(p.held, now) + COOLING_MS, now
+  p.credit, p.strikes = math.min(p.credit, 1), 0
+end
+
+local function note_refusal(route, rate_limited, wait_ms)
+  local p = load_pace(route)
+  p.refusals = p.refusals + 1
+  if rate_limited or p.refusals >= p.starts * OVERLOAD_SHARE then strike(p, wait_ms) end
   save_pace(route, p)
 end

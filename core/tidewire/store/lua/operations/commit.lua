@@ -13,7 +13,7 @@ define('commit', function(p, args)
 
   for i = 5, #args do write_frame(g, p.token, args[i], p.status and i == #args) end
   for i = number(stored[2]) + 1, #p.meter do meter(g.tenant, g.account, p.meter[i]) end
-  for _, refusal in ipairs(p.refusals) do note_refusal(refusal[1], refusal[2]) end
+  for _, refusal in ipairs(p.refusals) do note_refusal(unpack(refusal)) end
   if g.phase == 'batched' then call('HDEL', K.members(p.token), g.id) end
   call('HSET', g.key, 'state', args[2], 'revision', p.revision, 'metered', #p.meter)
 
