@@ -27,7 +27,7 @@ async def worker_holds(streams, rate, seconds):
             peak.append(await asyncio.to_thread(memory_kb, worker))
 
         wave = await run_wave(
-            ours, [stamped(rate * seconds, rate) for _ in range(streams)], streams / 300, midway
+            ours, [stamped(rate * seconds, rate) for _ in range(streams)], streams / 150, midway
         )
         delay = percentile(wave.check_stamps(await upstream_log(ours)), 0.99)
         report(
@@ -103,6 +103,25 @@ async def reconnect(viewers=10_000, streams=20):
         )
 
 
+async def recovery(streams=1000):
+    async with tidewire() as ours:
+        body = {"words": 500, "faults": [{"kind": "stall", "after_deltas": 50}]}
+        made = await in_batches(ours.create(request(**body), on_interrupt="restart") for _ in range(streams))
+        viewers = await in_batches(
+            open_viewer(generation["ws_url"], ready=b"text_delta") for generation in made
+        )
+        ours.system.add_worker()
+        await asyncio.sleep(8)
+        ours.parts["worker"].kill()
+        killed = time.time()
+        await asyncio.wait_for(asyncio.gather(*(viewer.ended for viewer in viewers)), 60)
+        restarts = [entry["started"] - killed for entry in (await upstream_log(ours))[streams:]]
+        report(
+            f"a worker with {streams} is killed: s until the first and last run again",
+            f"{min(restarts):.1f}; {max(restarts):.1f}",
+        )
+
+
 async def redis_keeps(count, words):
     async with tidewire(log_retention_s=0.5) as ours:
         client = ours.system.redis.client
@@ -131,7 +150,8 @@ async def redis_keeps(count, words):
 
 async def main(runs):
     await worker_holds(1000, 20, 20)
-    await worker_holds(3000, 4, 30)
+    await worker_holds(3000, 4, 35)
+    await recovery()
     await prefork_holds()
     await reconnect()
     await redis_keeps(2000, 5)

@@ -32,7 +32,7 @@ def spread(values, digits=1):
 
 
 def report(name, value):
-    print(f"  {name:<58}{value}", flush=True)
+    print(f"  {name:<70} {value}", flush=True)
 
 
 @contextlib.contextmanager

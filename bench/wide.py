@@ -68,13 +68,13 @@ async def main(runs):
 
     async with tidewire(worker_flags=["--concurrency", 2000]) as ours:
         sizes = []
-        for _ in range(3):
+        for _ in range(5):
             wave = await run_wave(ours, [stamped(400, 40) for _ in range(2000)], 4)
             delays = wave.check_stamps(await upstream_log(ours))
             sizes.append(f"{memory_kb(ours.parts['worker']) / 1024:.0f}")
-        usage = await ours.call("GET", "/v1/usage")
+        lapsed = ours.system.logs().count("taken over")
         report(
-            "overload, 2,000 streams of 40 deltas/s: delay p99, ms; restarts",
-            f"{percentile(delays, 0.99):.0f}; {usage['attempts'] - 6000}",
+            "2,000 streams of 40 deltas/s: delay p99, ms; leases lapsed",
+            f"{percentile(delays, 0.99):.0f}; {lapsed}",
         )
-        report("worker MB after each of three such waves", ", ".join(sizes))
+        report("worker MB after each of five such waves", ", ".join(sizes))

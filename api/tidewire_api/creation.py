@@ -94,8 +94,7 @@ async def start(
         "passthrough": passthrough,
     }
     plan.update({name: value for name, value in optional.items() if value})  # type: ignore[typeddict-item]
-    stored = {name: value for name, value in dict(options).items() if value is not None}
-    stored |= {"viewer": dict(options.viewer)} | ({"retry_of": retry_of} if retry_of else {})
+    stored = {**dict(options), "viewer": dict(options.viewer), "retry_of": retry_of}
 
     for _ in range(_BUSY_TRIES if options.on_busy == "cancel_previous" else 0):
         try:

@@ -25,7 +25,7 @@ def error_reply(error: TidewireError, headers: Mapping[str, str] | None = None) 
     return reply(error.body, error.status, {**wait, **(headers or {})})
 
 
-async def read_object(request: Request, limit: int = SMALL_BODY_BYTES) -> RawObject:
+async def read_object(request: Request, limit: int = SMALL_BODY_BYTES, inner: str | None = None) -> RawObject:
     too_large = TidewireError("request_too_large", f"The body is over the limit of {limit} bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -37,7 +37,7 @@ async def read_object(request: Request, limit: int = SMALL_BODY_BYTES) -> RawObj
                     raise too_large
                 chunks.append(chunk)
                 silence.reschedule(asyncio.get_running_loop().time() + _BODY_SILENCE_S)
-        return RawObject(checked_text(b"".join(chunks)))
+        return RawObject(checked_text(b"".join(chunks)), inner)
     except (ClientDisconnect, TimeoutError):
         raise InvalidRequest("The body stopped arriving.") from None
     except ValueError as error:

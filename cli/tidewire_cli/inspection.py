@@ -46,6 +46,10 @@ class Problem(Exception):
     pass
 
 
+class Caution(Exception):
+    """Worth knowing, but not a failure."""
+
+
 class Doctor:
     """Each check returns what it found, or raises. None of them reaches Claude."""
 
@@ -70,6 +74,8 @@ class Doctor:
                 try:
                     async with asyncio.timeout(_PROBE_S):
                         verdict, finding = "ok", await check()
+                except Caution as caution:
+                    verdict, finding = "warn", str(caution)
                 except (Problem, TidewireError, httpx.HTTPError, WebSocketException, OSError) as error:
                     verdict, finding, healthy = "FAIL", str(error) or type(error).__name__, False
                 print(printable(f"{verdict:<5}{name:<11}{finding}"), flush=True)
@@ -88,7 +94,8 @@ class Doctor:
         except TidewireError as error:
             raise Problem(f"{error} ({error.__cause__})") from None
         if server.dangers:
-            raise Problem(" ".join(server.dangers))
+            # Replicas can stand in for a file, but nothing makes up for eviction.
+            raise (Caution if server.eviction == "noeviction" else Problem)(" ".join(server.dangers))
         return f"version {server.version}, append-only, no eviction, {server.replicas} replica(s)"
 
     async def _check_workers(self) -> str:

@@ -221,7 +221,9 @@ def submit(
     ],
     output: Annotated[Path, typer.Option(dir_okay=False, help="Where the results go, one a line.")],
     priority: Priority = Priority.background,
-    group: Annotated[str | None, typer.Option(help="By default, one named after the file.")] = None,
+    group: Annotated[
+        str | None, typer.Option(help="By default, one that comes from the file's path.")
+    ] = None,
     customer: str | None = None,
     window: Annotated[
         int | None, typer.Option(min=1, help="The most unfinished generations at once.")
@@ -236,7 +238,7 @@ def submit(
     if output.resolve() == file.resolve():
         raise SetupError("--output must not be the input file.")
     digests = check_file(file, priority.value)
-    group = group or "submit-" + hashlib.sha256(os.fsencode(file.name)).hexdigest()[:12]
+    group = group or "submit-" + hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12]
     options = {"priority": priority.value, "group": group, "customer": customer}
     window = window or (100_000 if priority == Priority.batch else 2000)
 

@@ -31,24 +31,24 @@ _REFUSES_ONE_LINE = (400, 404, 413, 422)
 @dataclass(frozen=True)
 class Line:
     custom_id: str
-    params: str  # as it was written
+    params: bytes  # as it was written
     digest: str
 
 
 def _read_line(data: bytes, priority: str) -> Line:
-    line = RawObject(checked_text(data))
-    custom_id, params = line.values.get("custom_id"), line.values.get("params")
+    line = RawObject(checked_text(data), "params")
+    custom_id, params = line.values.get("custom_id"), line.inner
     if not isinstance(custom_id, str) or not 0 < len(custom_id.strip()) <= 256:
         raise ValueError("custom_id: required, as a string of 1 to 256 characters")
-    if not isinstance(params, dict):
+    if params is None:
         raise ValueError("params: required; it must be a Messages API body")
     if unknown := line.values.keys() - {"custom_id", "params"}:
         raise ValueError(f"{min(unknown)[:64]}: unknown field; remove it, or move it into params")
-    MessagesRequest.check(params, "params.")
+    MessagesRequest.check(params.values, "params.")
     if priority == "batch":
-        check_for_batch(params, "params.")
+        check_for_batch(params.values, "params.")
     digest = hashlib.sha256(json.dumps(line.values, sort_keys=True).encode()).hexdigest()[:32]
-    return Line(custom_id, line.sources["params"], digest)
+    return Line(custom_id, params.encode(), digest)
 
 
 def _numbered(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -172,7 +172,7 @@ class Submission:
         return str(generation["status"])
 
     async def _create(self, line: Line) -> Json:
-        body = b'{"request":%b,%b' % (line.params.encode(), dumps(self._options)[1:])
+        body = b'{"request":%b,%b' % (line.params, dumps(self._options)[1:])
         key = hashlib.sha256(dumps([self._options["group"], line.digest])).hexdigest()
         while True:
             try:

@@ -27,7 +27,8 @@ def dumps(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except TypeError:  # orjson has no form for an integer past 64 bits or a lone surrogate
-        return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+        return text.encode(errors="backslashreplace")
 
 
 def loads(data: bytes) -> Any:
@@ -50,40 +51,57 @@ def checked_text(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
-class RawObject:
-    """A JSON object whose members keep their source text, so that editing one leaves the rest exact."""
+def _expect(text: str, at: int, marks: str) -> tuple[str, int]:
+    """Step over one of these marks, and the whitespace around it."""
+    found = _PUNCTUATION.match(text, at)
+    if not found or not found[1] or found[1] not in marks:
+        raise json.JSONDecodeError("Expecting " + " or ".join(map(repr, marks)), text, at)
+    return found[1], found.end()
 
-    def __init__(self, text: str) -> None:
+
+class RawObject:
+    """A JSON object whose members keep their source text, so that editing one leaves the rest exact.
+
+    If the member named `inner` is an object, it is read the same way in the same pass, as `.inner`.
+    """
+
+    def __init__(self, text: str, inner: str | None = None, *, _start: int | None = None) -> None:
         self.values: Json = {}
-        self.sources: dict[str, str] = {}
-        mark, at = self._expect(text, 0, "{")
+        self.inner: RawObject | None = None
+        self._text = text
+        self._sources: dict[str, slice | str] = {}
+        mark, at = _expect(text, _start or 0, "{")
+        end = at
         if text.startswith("}", at):
-            mark, at = self._expect(text, at, "}")
+            mark, at = _expect(text, at, "}")
         while mark != "}":
             if not text.startswith('"', at):
                 raise json.JSONDecodeError("Expecting a field name in double quotes", text, at)
             name, at = _decoder.raw_decode(text, at)
-            _, start = self._expect(text, at, ":")
-            self.values[name], at = _decoder.raw_decode(text, start)
-            self.sources[name] = text[start:at]
-            mark, at = self._expect(text, at, ",}")
-        if at != len(text):
+            _, start = _expect(text, at, ":")
+            if name == inner and text.startswith("{", start):
+                self.inner = RawObject(text, _start=start)
+                self.values[name], end = self.inner.values, self.inner._span.stop
+            else:
+                self.values[name], end = _decoder.raw_decode(text, start)
+            self._sources[name] = slice(start, end)
+            mark, at = _expect(text, end, ",}")
+        if _start is None and at != len(text):
             raise json.JSONDecodeError("Extra data", text, at)
+        self._span: slice = slice(text.index("{", _start or 0), text.index("}", end) + 1)
+        self._edited = False
 
-    @staticmethod
-    def _expect(text: str, at: int, marks: str) -> tuple[str, int]:
-        found = _PUNCTUATION.match(text, at)
-        if not found or not found[1] or found[1] not in marks:
-            raise json.JSONDecodeError("Expecting " + " or ".join(map(repr, marks)), text, at)
-        return found[1], found.end()
+    def _source(self, name: str) -> str:
+        source = self._sources[name]
+        return source if isinstance(source, str) else self._text[source]
 
-    def set(self, name: str, value: Any) -> None:
-        self.values[name] = value
-        self.sources[name] = dumps(value).decode()
+    def set(self, name: str, value: Any, source: str | None = None) -> None:
+        self.values[name], self._sources[name], self._edited = value, source or dumps(value).decode(), True
 
     def discard(self, name: str) -> None:
-        self.values.pop(name, None)
-        self.sources.pop(name, None)
+        if name in self.values:
+            del self.values[name], self._sources[name]
+            self._edited = True
 
     def extend(self, name: str, items: list[Any]) -> None:
         """Append to the array `name`, creating it if need be."""
@@ -91,9 +109,10 @@ class RawObject:
         if not isinstance(present, list) or not present:
             self.set(name, items)
         elif items:
-            self.values[name] = present + items
-            self.sources[name] = f"{self.sources[name][:-1]},{dumps(items).decode()[1:]}"
+            self.set(name, present + items, f"{self._source(name)[:-1]},{dumps(items).decode()[1:]}")
 
     def encode(self) -> bytes:
-        members = (f"{json.dumps(name)}:{source}" for name, source in self.sources.items())
-        return f"{{{','.join(members)}}}".encode()
+        if not self._edited:
+            return self._text[self._span].encode()
+        parts = [part for name in self._sources for part in (",", json.dumps(name), ":", self._source(name))]
+        return "".join(["{", *parts[1:], "}"]).encode()

@@ -127,6 +127,7 @@ class Tasks:
                     await step()
                 except Exception as error:
                     _report(error)
+                    await asyncio.sleep(0.2)
                 await asyncio.sleep(pause_s)
 
         self.spawn(loop())

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.harness.processes import eventually
+from tests.harness.processes import ROOT, eventually
 from tests.harness.system import KEY, OTHER_KEY, SECRET, request
 from tests.harness.viewers import View, send, watch
 
@@ -226,3 +226,16 @@ async def test_logs_hold_no_keys_tokens_prompts_or_answers(api, system):
     assert not [
         secret for secret in (KEY, SECRET, done["token"], "CONFIDENCE", "about the tides") if secret in logs
     ]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/vectors/record-format-*.json")), ids=lambda path: path.stem
+)
+async def test_a_record_of_each_stored_format_opens_whole(api, system, path):
+    stored = json.loads(path.read_text())
+    generation = stored["generation"]
+    system.redis.client.hset(f"tidewire:gen:{generation['id']}", mapping=stored["record"])
+    assert (await api.fetch(generation)).items() >= generation.items()
+    (await watch(await api.ok("POST", "/v1/tokens", {"generation": generation["id"]}))).assert_equals(
+        generation
+    )

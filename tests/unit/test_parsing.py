@@ -57,6 +57,7 @@ def test_no_bytes_make_the_sse_parser_depend_on_their_chunking(chunks):
 def test_a_raw_object_reads_and_writes_what_json_does(value, indent):
     raw = RawObject(json.dumps(value, indent=indent))
     assert raw.values == value == json.loads(raw.encode())
+    assert RawObject(f' {{"in" : {json.dumps(value, indent=indent)} }} ', "in").inner.encode() == raw.encode()
     raw.extend("list", [1])
     raw.extend("list", [2])
     assert json.loads(raw.encode())["list"] == [1, 2]

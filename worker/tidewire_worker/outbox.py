@@ -1,7 +1,8 @@
 """One generation's way to Redis: its window, and what it has yet to write.
 
-The window has a leading edge: after a quiet spell an event goes out at once, and what follows waits
-for the window to end. Reading never waits for Redis. While Redis is away, events gather in the state.
+A message's first content and its first text go out at once. Anything else waits for its window to end,
+or after a quiet spell for the next tick. Reading never waits for Redis: while that is away, events
+gather in the state.
 """
 
 import asyncio
@@ -43,7 +44,8 @@ class Outbox:
         self._order = claim.record.order
         self._clock = clock
         self._on_due = on_due
-        self._in_window = False
+        self._in_window = self._waiting = False
+        self._window_end = 0
         self._state_changed = False
         self._compact_at = _COMPACT_EVERY
         self._unsent: list[asyncio.Future[int]] = []
@@ -51,35 +53,46 @@ class Outbox:
 
     def push(self, *, at_once: bool = False) -> None:
         """There are pending events."""
-        if not self._in_window:
-            self._in_window = True
-            self._clock.after(TICKS_PER_WINDOW, self._end_window)
-            self._on_due(self)
-        elif at_once:
-            self._on_due(self)
+        if self._in_window:
+            if at_once:
+                self._on_due(self)
+            if self.body:
+                self.body.doze(True)
+            if len(self.state.pending) > self._compact_at:
+                self.state.pending = merge(self.state.pending)
+                self._compact_at = len(self.state.pending) * 2 + _COMPACT_EVERY
+        elif (tick := self._clock.tick()) == self._window_end or at_once:
+            self._start_window(tick)
+        elif not self._waiting:
+            self._waiting = True
+            self._clock.at(self._clock.next_tick(), self._send_waiting)
+
+    def _start_window(self, tick: int) -> None:
+        self._in_window, self._window_end = True, tick + TICKS_PER_WINDOW
+        self._clock.at(self._window_end, self._end_window)
+        self._on_due(self)
         if self.body:
             self.body.doze(True)
-        if len(self.state.pending) > self._compact_at:
-            self.state.pending = merge(self.state.pending)
-            self._compact_at = len(self.state.pending) * 2 + _COMPACT_EVERY
 
     def _end_window(self) -> None:
         self._in_window = False
-        if self.body:
+        if self.body and self.body.dozing:
             self.body.doze(False)
-        if self.state.pending:
-            # Give the socket a moment to hand over what it has held back, so that it joins this frame.
-            asyncio.get_running_loop().call_later(0.002, self._push_leftovers)
+            if self.state.pending:  # give the socket a moment to add what it has held back
+                asyncio.get_running_loop().call_later(0.002, self._send_waiting)
+        else:
+            self._send_waiting()
 
-    def _push_leftovers(self) -> None:
+    def _send_waiting(self) -> None:
+        self._waiting = False
         if self.state.pending and not self._in_window:
-            self.push()
+            self._start_window(self._clock.tick())
 
     def save_soon(self) -> None:
         """Store the state with the next frame, or at the next tick if there is none to wait for."""
         if not self._state_changed:
             self._state_changed = True
-            self._clock.after(1, self._save_now)
+            self._clock.at(self._clock.next_tick(), self._save_now)
 
     def _save_now(self) -> None:
         if self._state_changed and not (self._in_window and self.state.pending):

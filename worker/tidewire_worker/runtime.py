@@ -61,8 +61,8 @@ class Runtime:
         self._batches = BatchPump(store, self._services.upstream)
         self._runs: dict[str, Run] = {}
         self._hurry = asyncio.Event()
-        self._stopping = False
-        self._consuming = False
+        self._claiming = 0
+        self._consuming = self._stopping = self._closed = False
 
     async def start(self, address: Address) -> None:
         tasks, store = self._tasks, self._store
@@ -86,20 +86,23 @@ class Runtime:
         await self._heartbeat()
         log.info("worker ready", worker=self._name, **self._limits)
 
+    async def _claim(self, id: str) -> claims.Claim | None:
+        token = claims.new_token()
+        self._claiming += 1
+        try:
+            # After a lost reply the claim may be ours, and only asking again with its token can tell.
+            while not self._closed:
+                with contextlib.suppress(Unavailable):
+                    ours = {"worker": self._name, "stopping": self._stopping}
+                    return await claims.claim(self._store, id, "offered", token, **ours)
+                await asyncio.sleep(0.2)
+            return None
+        finally:
+            self._claiming -= 1
+
     async def run(self, id: str) -> None:
-        token, store = claims.new_token(), self._store
-        claim = None
-        # After a lost reply the claim may be ours, and only asking again with its token can tell.
-        while True:
-            with contextlib.suppress(Unavailable):
-                claim = await claims.claim(
-                    store, id, "offered", token, worker=self._name, stopping=self._stopping
-                )
-                break
-            if self._stopping:
-                return
-            await asyncio.sleep(0.2)
-        if claim is None:
+        claim = await self._claim(id)
+        if claim is None or self._closed:
             return
         box = Outbox(
             claim, claim.record.state(), self._clocks[claim.record.plan["priority"]], self._writer.mark
@@ -151,8 +154,9 @@ class Runtime:
         self._stopping = True
         log.info("worker stopping", running=len(self._runs))
         self._tasks.spawn(self._heartbeat())
-        await self._until_idle(self._settings.shutdown_grace_s)
+        await self._until_idle(max(self._settings.shutdown_grace_s, 0.2))
         self._hurry.clear()
+        self._closed = True
         for run in self._runs.values():
             run.hand_over()
         await self._until_idle(_HANDOVER_S)
@@ -168,5 +172,5 @@ class Runtime:
     async def _until_idle(self, limit_s: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limit_s):
-                while self._runs and not self._hurry.is_set():
+                while (self._runs or (self._claiming and not self._closed)) and not self._hurry.is_set():
                     await asyncio.sleep(0.05)

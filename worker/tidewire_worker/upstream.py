@@ -63,7 +63,7 @@ class Upstream:
         method: str = "POST",
     ) -> httpx.Response:
         """Returns once the response's headers are in. The caller closes it."""
-        # A few for each turn of the event loop, so that a burst of TLS handshakes can't stall running streams.
+        # A few for each turn of the event loop, so that a burst of TLS handshakes can't stall the rest.
         async with self._turnstile:
             await asyncio.sleep(0)
         base, key = self.bases[upstream]

@@ -16,8 +16,14 @@ class WindowClock:
         self._tick_s = window_s / TICKS_PER_WINDOW
         self._due: dict[int, list[Callable[[], None]]] = {}
 
-    def after(self, ticks: int, callback: Callable[[], None]) -> None:
-        tick = math.ceil((self._loop.time() - _SLACK_S) / self._tick_s) + ticks
+    def tick(self) -> int:
+        """The tick that has just passed, or else the next."""
+        return math.ceil((self._loop.time() - _SLACK_S) / self._tick_s)
+
+    def next_tick(self) -> int:
+        return math.floor(self._loop.time() / self._tick_s) + 1
+
+    def at(self, tick: int, callback: Callable[[], None]) -> None:
         waiting = self._due.get(tick)
         if waiting is None:
             waiting = self._due[tick] = []

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from tidewire import cursors, takeover
 from tidewire.errors import InvalidRequest, NotFound
 from tidewire.fold import without
-from tidewire.jsonio import Json, RawObject
+from tidewire.jsonio import Json
 from tidewire.options import STATUSES, Name, Options, Status
 from tidewire.store import queries, records
 from tidewire.store.library import Store
@@ -42,12 +42,12 @@ async def create_generation(request: Request) -> Response:
     """Store a generation and queue it. Takes `Idempotency-Key`, `anthropic-version` and `anthropic-beta`."""
     context = context_of(request)
     tenant = context.tenant(request)
-    body = await read_object(request, context.settings.max_body_bytes)
-    if not isinstance(body.values.get("request"), dict):
+    body = await read_object(request, context.settings.max_body_bytes, "request")
+    if body.inner is None:
         raise InvalidRequest("request: required; it must be a Messages API body")
     options = Options.check(without(body.values, ("request",)))
     headers, once = creation.api_headers(request), creation.idempotency(request, body.values)
-    record = await creation.start(context, tenant, RawObject(body.sources["request"]), options, headers, once)
+    record = await creation.start(context, tenant, body.inner, options, headers, once)
     return await _accepted(context, request, record)
 
 

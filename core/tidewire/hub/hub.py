@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Callable
 from itertools import islice
 
+import structlog
 from prometheus_client import Counter, Gauge
 
 from tidewire import cursors
@@ -21,6 +22,8 @@ from tidewire.process import Tasks, unique_name
 from tidewire.store import logs, records
 from tidewire.store.library import Store
 from tidewire.store.subscriber import Subscriber
+
+log = structlog.get_logger()
 
 RECHECK_S = 2
 _READS_AT_ONCE = 200
@@ -146,32 +149,32 @@ class Hub:
                 self.store, [(topic.id, cursor) for topic, _, cursor in asked], self._link
             )
             for (topic, cohort, cursor), page in zip(asked, pages, strict=False):
-                await self._serve(topic, cohort, cursor, page)
+                try:
+                    await self._serve(topic, cohort, cursor, page)
+                except Unavailable:
+                    raise
+                except TidewireError as error:
+                    topic.dismiss(cohort, error)
+                except Exception:  # one unreadable generation mustn't hold up the others
+                    log.exception("can't read a generation", generation=topic.id)
+                    topic.dismiss(cohort, TidewireError("api_error", "This generation can't be read."))
                 done += 1
-        except Unavailable:
-            await asyncio.sleep(0.2)
         finally:
             self._behind = {cohort: topic for topic, cohort, _ in asked[done:]} | self._behind
 
     async def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
         topic.needs_a_viewer = page.needs_a_viewer
-        problem: TidewireError | None = NotFound() if page.kind == b"missing" else None
+        if page.kind == b"missing":
+            raise NotFound
         if page.kind == b"result" and topic.result is None:
-            try:
-                topic.result = await self._unfold_result(topic.id)
-            except Unavailable:
-                raise
-            except TidewireError as error:
-                problem = error
+            topic.result = await self._unfold_result(topic.id)
         if topic.cohorts.get(cursor) is not cohort:
             # Live frames moved these viewers meanwhile. What was read is stale, but may reach further.
             if page.entries:
                 for moved in topic.cohorts.values():
                     self._mark(topic, moved)
             return
-        if problem:
-            topic.dismiss(cohort, problem)
-        elif page.kind == b"result" and topic.result:
+        if page.kind == b"result" and topic.result:
             order, pages = topic.result
             held = cursors.page_of(cursor, order)
             number = held + 1 if held is not None and held + 1 < len(pages) else 0

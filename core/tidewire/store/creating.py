@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tidewire.errors import TidewireError, Unavailable
 from tidewire.jsonio import Json, dumps
 from tidewire.store.library import Store
-from tidewire.store.records import FORMAT, Plan, Record, fetch
+from tidewire.store.records import FORMAT, Plan, Record, dump_options, fetch
 
 
 class Busy(TidewireError):
@@ -34,7 +34,12 @@ async def create(store: Store, plan: Plan, options: Json, prompt: bytes, once: I
     params = {"id": id}
     if once:
         plan["idempotency"], params["digest"] = _digest(once.key.encode()), _digest(once.body)
-    fields = {"format": b"%d" % FORMAT, "status": b"queued", "plan": dumps(plan), "options": dumps(options)}
+    fields = {
+        "format": b"%d" % FORMAT,
+        "status": b"queued",
+        "plan": dumps(plan),
+        "options": dump_options(options),
+    }
     queued = dumps([{"type": "generation.queued", "display": options.get("display")}])
     match await store.run("create", params, fields["plan"], fields["options"], prompt, queued, durable=True):
         case [b"created", order]:

@@ -17,20 +17,26 @@ class Server:
     version: str
     run_id: str
     replicas: int
-    dangers: list[str]
+    eviction: str
+    append_only: bool
+
+    @property
+    def dangers(self) -> list[str]:
+        evicts = f"Redis may evict generations: maxmemory-policy is {self.eviction}. Set it to noeviction."
+        forgets = "A Redis restart will lose generations: appendonly is off. Set it to yes."
+        return [evicts] * (self.eviction != "noeviction") + [forgets] * (not self.append_only)
 
 
 async def inspect(link: Link) -> Server:
     text = await link.call("INFO", "server", "memory", "persistence", "replication")
     info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
-    dangers = []
-    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-        dangers.append(f"Redis may evict generations: maxmemory-policy is {policy}. Set it to noeviction.")
-    if info.get("aof_enabled") == "0":
-        dangers.append("A Redis restart will lose generations: appendonly is off. Set it to yes.")
     replicas = sum("state=online" in value for name, value in info.items() if name.startswith("slave"))
     return Server(
-        info.get("valkey_version", info["redis_version"]), info.get("run_id", ""), replicas, dangers
+        info.get("valkey_version", info["redis_version"]),
+        info.get("run_id", ""),
+        replicas,
+        info.get("maxmemory_policy", "noeviction"),
+        info.get("aof_enabled") != "0",
     )
 
 

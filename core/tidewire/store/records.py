@@ -6,13 +6,31 @@ from functools import cached_property
 from typing import NotRequired, TypedDict, cast
 
 from tidewire.errors import NotFound, TidewireError
-from tidewire.jsonio import Json, loads
+from tidewire.jsonio import Json, dumps, loads
 from tidewire.options import Priority
 from tidewire.state import State
 from tidewire.store.library import Store, as_dict
 
 FORMAT = 1
 ID_FORM = re.compile(r"gen_[a-z2-7]{24}")
+
+# Options with these values are left out of a record. That is part of the format, so they stay as they
+# are even if the API's defaults change.
+_IMPLIED: Json = {
+    "priority": "interactive",
+    "on_interrupt": "fail",
+    "on_unwatched": "continue",
+    "fallback_models": [],
+    "run_tools": [],
+    "on_busy": "reject",
+    "viewer": {"can_cancel": False, "view": "full"},
+    "deadline": 300,
+    "retention": 604_800,
+}
+
+
+def dump_options(options: Json) -> bytes:
+    return dumps({name: value for name, value in options.items() if value != _IMPLIED.get(name)})
 
 
 class Plan(TypedDict):
@@ -52,7 +70,7 @@ class Record:
 
     @cached_property
     def options(self) -> Json:
-        return cast(Json, loads(self.fields["options"]))
+        return _IMPLIED | cast(Json, loads(self.fields["options"]))
 
     @cached_property
     def outcome(self) -> Json | None:

@@ -80,7 +80,9 @@ class PythonTool(Tool):
     async def _call_async(self, input: Any, context: ToolContext) -> str:
         try:
             return _as_text(await self._function(**self._arguments(input, context)))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if (task := asyncio.current_task()) and task.cancelling():  # it has timed out, or isn't wanted
+                raise
             raise self._failure(error, context) from None
 
     def _call_sync(self, input: Any, context: ToolContext, outcome: concurrent.futures.Future[str]) -> None:
