@@ -114,7 +114,7 @@ class UiStream:
                 yield from self._cite(fields.get("citations"))
         elif fields["type"] in TOOL_CALLS:
             yield from self._call(stage, fields, piece)
-        elif stage == "start" and str(fields.get("tool_use_id")) in self._calls:
+        elif stage == "start" and "tool_use_id" in fields and str(fields["tool_use_id"]) in self._calls:
             result = {
                 "toolCallId": fields["tool_use_id"],
                 "output": fields.get("content"),

@@ -127,7 +127,8 @@ def run(settings: Settings, port: int, *, live: bool) -> None:
         mode = "live" if live else "simulated"
         children.start("API", [*TIDEWIRE, "api", "--port", str(port), "--dev", mode], env)
         children.start("broadcaster", [*TIDEWIRE, "broadcaster", "--port", str(socket_port)], env)
-        children.start("worker", [*TIDEWIRE, "worker"], env)
+        # Celery warns about running as root, which is usual in a development container.
+        children.start("worker", [*TIDEWIRE, "worker"], env | {"PYTHONWARNINGS": "ignore:You're running"})
         checks = [f"{url}/readyz", f"http://{HOST}:{socket_port}/readyz"]
         if children.wait(lambda: all(map(_answers, checks))):
             print(_welcome(url, key, folder, live), flush=True)

@@ -21,6 +21,7 @@ from tidewire.client import AsyncClient
 from tidewire.errors import SetupError, TidewireError
 from tidewire.jsonio import Json, RawObject, checked_text, dumps, parse
 from tidewire.options import MessagesRequest, Options, check_for_batch
+from tidewire_cli.terminal import note
 
 _CREATES_AT_ONCE = 16
 _WAITS_AT_ONCE = 64
@@ -131,6 +132,7 @@ class Submission:
         self._client = client
         self._options = options
         self._retry_failed = retry_failed
+        self._failures_shown = 0
         self._room = asyncio.Semaphore(window)
         self._creating = asyncio.Semaphore(_CREATES_AT_ONCE)
         self._waiting = asyncio.Semaphore(_WAITS_AT_ONCE)
@@ -169,6 +171,9 @@ class Submission:
             generation = {"status": "failed", "error": error.detail}
         results.write(_result_line(line, generation))
         results.flush()
+        if generation["status"] == "failed" and self._failures_shown < _PROBLEMS_SHOWN:
+            self._failures_shown += 1
+            note(f"{line.custom_id} failed: {generation['error']['message']}")
         return str(generation["status"])
 
     async def _create(self, line: Line) -> Json:

@@ -4,7 +4,7 @@ import base64
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator
@@ -72,7 +72,7 @@ class Settings(BaseSettings):
     extra_secrets: str = Field(default="", repr=False)
     ws_url: Annotated[str, _url("ws", "wss")] = "ws://127.0.0.1:8001"
     public_url: HttpUrl = ""
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: str = Field(default="info", pattern=r"(?i)^(debug|info|warning|error)$")
 
     url: HttpUrl = ""
     api_key: HeaderValue = Field(default="", repr=False)

@@ -86,7 +86,8 @@ async def test_a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest(ow
 async def test_a_generation_that_keeps_killing_workers_fails_and_its_neighbours_do_not(own):
     system, api = own(**WITH_TOOLS)
     neighbours = [
-        await api.create(request(text=TEXT, faults=[STALL] * 3), on_interrupt="restart") for _ in range(3)
+        await api.create(request(text=TEXT, faults=[{**STALL, "seconds": 3}] * 3), on_interrupt="restart")
+        for _ in range(3)
     ]
     for generation in neighbours:
         await api.speaking(generation)

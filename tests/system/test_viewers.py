@@ -233,3 +233,22 @@ async def test_a_text_view_shows_no_thinking_or_tool_data_live_or_replayed(api, 
         for word in ("THOUGHT", "thinking", "signature", "424242", "lookup", "RESULT-ONLY")
         if word in seen
     ]
+
+
+async def test_random_bytes_on_a_socket_only_end_that_socket(api, system):
+    chance = random.Random(2)
+    created = await api.create(request(**PACED))
+    bystander = asyncio.create_task(watch(created))
+    for _ in range(150):
+        async with open_socket(created["ws_url"]) as socket:
+            for _ in range(3):
+                size = chance.randrange(20)
+                opening = chance.choice(
+                    [0x00, 0x01, 0x80, 0x81, 0x82, 0x88, 0x89, 0x8A, chance.randrange(256)]
+                )
+                socket.transport.write(bytes((opening, 0x80 | size, 0, 0, 0, 0)) + chance.randbytes(size))
+            socket.transport.write(chance.randbytes(chance.randrange(2) * 9))
+            await asyncio.sleep(0.002)
+            socket.transport.abort()
+    (await bystander).assert_equals(await api.ended(created))
+    assert system.crashes() == []

@@ -1,5 +1,7 @@
-"""The worker's shortcut for runs of plain deltas must change nothing."""
+"""Reading a response: however it is cut, and whatever it holds."""
 
+import json
+import random
 from types import SimpleNamespace
 
 from hypothesis import given
@@ -7,8 +9,13 @@ from hypothesis import strategies as st
 
 from tests.unit.strategies import cuts, messages
 from tidewire.fold import Fold
+from tidewire.history import history
+from tidewire.recovery import Failure, Policy, Retry, recover
 from tidewire.state import State
+from tidewire.views import text_events
+from tidewire_api.ai_sdk import UiStream
 from tidewire_cli.simulator.streams import encode
+from tidewire_worker.continuation import Continuation
 from tidewire_worker.reader import Reader
 
 
@@ -16,14 +23,15 @@ def ignore(*_, **__):
     pass
 
 
+def feed(state, chunks):
+    box, body = SimpleNamespace(state=state, push=ignore, save_soon=ignore), SimpleNamespace(doze=ignore)
+    continuation = state.unfinished and Continuation(state.unfinished)
+    reader = Reader(box, state.begin_attempt("m", "primary"), body, 10**9, continuation, ignore)
+    any(reader.feed(chunk) for chunk in chunks if chunk)
+
+
 def read(chunks):
-    state = State()
-    box = SimpleNamespace(state=state, push=ignore, save_soon=ignore)
-    reader = Reader(
-        box, state.begin_attempt("m", "primary"), SimpleNamespace(doze=ignore), 10**9, None, ignore
-    )
-    for chunk in filter(None, chunks):
-        reader.feed(chunk)
+    feed(state := State(), chunks)
     assert Fold(state.pending).messages == state.fold.messages
     return state.fold.messages
 
@@ -37,3 +45,43 @@ def test_a_response_gives_the_same_message_however_it_is_cut(events, data):
     assert read(encoded) == expected
     assert read(b"".join(group) for group in data.draw(cuts(encoded))) == expected
     assert read(data.draw(cuts(b"".join(encoded)))) == expected
+
+
+ODD = [None, True, 0, 1, -1, 1.5, "", "text", "tool_use", "text_delta", [], [1], {}, {"type": "text"}]
+
+
+def mutate(value, chance):
+    if chance.random() < 0.02:
+        return chance.choice(ODD)
+    if isinstance(value, dict):
+        return {name: mutate(item, chance) for name, item in value.items() if chance.random() > 0.01}
+    return value
+
+
+@given(messages(), st.integers())
+def test_a_mangled_response_can_only_fail_its_attempt_and_breaks_nothing_downstream(events, seed):
+    chance = random.Random(seed)
+    for _ in range(10):
+        state = State()
+        for _ in range(2):
+            try:
+                feed(
+                    state, [b"data: %b\n\n" % json.dumps(mutate(event, chance)).encode() for event in events]
+                )
+                failure = Failure("broken", "cut", "Cut.")
+            except Failure as raised:
+                failure = raised
+            if state.turns_finished or not isinstance(
+                recover(state, failure, Policy("continue", 9, 0, False, False), 0), Retry
+            ):
+                break
+        stored = State.load(state.dump(with_turns=True))
+        assert (
+            Fold(state.pending).messages
+            == stored.fold.messages
+            == Fold(stored.replay(None, started=True)).messages
+        )
+        assert Fold(text_events(state.pending)).text == state.fold.text
+        assert all(turn["content"] for turn in history(stored.fold.drafts, [], completed=False))
+        ui = UiStream("id", ())
+        assert all("type" in chunk for event in state.pending for chunk in ui.translate(event))

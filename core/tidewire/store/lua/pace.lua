@@ -8,19 +8,20 @@
 -- and slowing down won't stop a trickle of them, so they count only when they are a large share.
 
 local FIRST_RATE, MIN_RATE, MAX_RATE = 20, 0.5, 5000 -- starts a second
+local FIRST_BURST = 10
 local COOLING_MS = 3000
 local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their way
-local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 10, 10000 -- what makes refusals a cluster
+local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 25, 10000 -- what makes refusals a cluster
 local OVERLOAD_SHARE = 0.4
 
 local function load_pace(route)
   local stored = call('GET', K.pace(route))
   local p = stored and cjson.decode(stored) or {
-    rate = FIRST_RATE, credit = FIRST_RATE, threshold = MAX_RATE, at = now, starts = 0, refusals = 0,
+    rate = FIRST_RATE, credit = FIRST_BURST, threshold = MAX_RATE, at = now, starts = 0, refusals = 0,
     cooling = 0, held = 0, cut_at = 0, strikes = 0, struck_at = 0, clean = 0, run = 0,
   }
   local seconds = math.max(now - p.at, 0) / 1000
-  local burst = math.max(p.rate / 4, p.cut_at == 0 and FIRST_RATE or 1)
+  local burst = math.max(p.rate / 4, p.cut_at == 0 and FIRST_BURST or 1)
   p.credit = math.min(p.credit + seconds * p.rate, burst)
   local fading = math.exp(-seconds) -- so that these two count about the last second
   p.starts, p.refusals, p.at = p.starts * fading, p.refusals * fading, now
@@ -62,7 +63,7 @@ local function strike(p, wait_ms)
     p.rate = math.max(p.rate, p.starts)
     p.threshold = p.rate / 2
   end
-  p.rate = math.max(p.rate * math.max(0.5, 0.98 - share / 2), MIN_RATE)
+  p.rate = math.max(p.rate * math.max(0.5, 0.92 - share / 2), MIN_RATE)
   -- While most requests get through, retry-after concerns the refused ones alone.
   if share > 0.9 then p.held = now + math.min(wait_ms, 60000) end
   p.cooling, p.cut_at = math.max(p.held, now) + COOLING_MS, now
