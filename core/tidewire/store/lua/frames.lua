@@ -11,8 +11,9 @@ local function log_head(id)
   return tonumber(string.match(last[1], '%d+')), cursor_of(last[2][2])
 end
 
-local function write_entry(id, seq, entry)
-  call('XADD', K.log(id), seq .. '-0', 'e', entry)
+-- Redis reads the entry id "7" as "7-0".
+local function write_entry(id, log, seq, entry)
+  call('XADD', log, seq, 'e', entry)
   call('PUBLISH', K.frames(id), entry)
 end
 
@@ -20,7 +21,7 @@ local function write_frame(g, token, events, is_end)
   local length, previous = log_head(g.id)
   local seq = length + 1
   local cursor = g.order .. (is_end and '.end' or '.' .. seq .. '.' .. token)
-  write_entry(g.id, seq, previous .. ' ' .. cursor .. ' ' .. events)
+  write_entry(g.id, K.log(g.id), seq, previous .. ' ' .. cursor .. ' ' .. events)
 end
 
 -- Adds a frame of our own. A log that was evicted must not start again with it, or it would pass

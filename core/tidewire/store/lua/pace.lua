@@ -10,6 +10,7 @@
 local FIRST_RATE, MIN_RATE, MAX_RATE = 20, 0.5, 5000 -- starts a second
 local FIRST_BURST = 10
 local COOLING_MS = 3000
+local FORGIVEN_MS = 30000 -- after this long without a refusal, the limit is sought afresh
 local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their way
 local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 25, 10000 -- what makes refusals a cluster
 local OVERLOAD_SHARE = 0.4
@@ -40,7 +41,7 @@ local function take_credit(p, urgent)
   if is_cooling(p) or not urgent then
     if p.held > now or p.credit < 1 then return false end
     p.credit = p.credit - 1
-    local quickly = p.rate < p.threshold and not is_cooling(p)
+    local quickly = (p.rate < p.threshold or now - p.struck_at > FORGIVEN_MS) and not is_cooling(p)
     -- Only a rate that is in use has been shown to be safe.
     if p.rate < 2 * p.starts + FIRST_RATE then
       p.rate = math.min(p.rate + (quickly and 1 or math.min(0.03, p.rate / 500)), MAX_RATE)
@@ -60,12 +61,16 @@ local function strike(p, wait_ms)
 
   local share = math.min(p.strikes / p.run, 1)
   if not is_cooling(p) then
-    p.rate = math.max(p.rate, p.starts)
+    p.rate = math.max(p.rate, p.starts - 2) -- interactive work may have run well above it
     p.threshold = p.rate / 2
   end
   p.rate = math.max(p.rate * math.max(0.5, 0.92 - share / 2), MIN_RATE)
-  -- While most requests get through, retry-after concerns the refused ones alone.
-  if share > 0.9 then p.held = now + math.min(wait_ms, 60000) end
+  if share > 0.9 then
+    p.held = now + math.min(wait_ms, 60000)
+  else
+    -- Some get through, so the limit is near, and retry-after concerns the refused ones alone.
+    p.threshold = math.min(p.threshold, p.rate)
+  end
   p.cooling, p.cut_at = math.max(p.held, now) + COOLING_MS, now
   p.credit, p.strikes = math.min(p.credit, 1), 0
 end

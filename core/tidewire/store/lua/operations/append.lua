@@ -7,11 +7,12 @@ define('append', function(_, args)
   local refused = {}
   for i = 2, #args, 4 do
     local id = args[i]
-    local missing = args[i + 2] - 1 - call('XLEN', K.log(id))
+    local log = K.log(id)
+    local missing = args[i + 2] - 1 - call('XLEN', log)
     if missing > 0 or call('HGET', K.record(id), 'token') ~= args[i + 1] then
       refused[#refused + 1] = args[i + 1]
     elseif missing == 0 then
-      write_entry(id, args[i + 2], args[i + 3])
+      write_entry(id, log, args[i + 2], args[i + 3])
     end
   end
   return refused
