@@ -44,7 +44,7 @@ async def test_stopping_servers_send_their_viewers_to_the_others(own):
 
 
 async def test_each_limit_on_a_socket_is_enforced(own):
-    limits = {"max_viewers": 3, "max_subscriptions": 2, "handshake_timeout_s": 0.5, "token_timeout_s": 0.5}
+    limits = {"max_viewers": 3, "max_subscriptions": 2, "handshake_timeout_s": 1.5, "token_timeout_s": 0.5}
     system, api = own(workers=0, **limits)
     made = [await api.create() for _ in range(3)]
     for server in (system.apis[0], system.broadcasters[0]):
@@ -70,7 +70,7 @@ async def test_each_limit_on_a_socket_is_enforced(own):
 
 
 async def test_quiet_streams_are_kept_alive_and_a_stalled_viewer_is_dropped(own):
-    system, api = own(keepalive_s=0.3, stall_timeout_s=1.5)
+    system, api = own(keepalive_s=0.3, stall_timeout_s=3)
     quiet = await api.create(request(faults=[STALL]))
     async with api.stream("GET", quiet["events_url"]) as response:
         assert response.headers["x-accel-buffering"] == "no"

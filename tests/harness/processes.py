@@ -19,7 +19,9 @@ ROOT = Path(__file__).parents[2]
 TIDEWIRE = [sys.executable, "-m", "tidewire_cli"]
 
 # Below the ephemeral range, and apart for each test process, so that a stopped server's port stays free.
-_ports = itertools.cycle(range(10_000 + os.getpid() % 50 * 400, 10_400 + os.getpid() % 50 * 400))
+_worker = os.environ.get("PYTEST_XDIST_WORKER")
+_block = (os.getppid() + int(_worker.removeprefix("gw")) if _worker else os.getpid()) % 50
+_ports = itertools.cycle(range(10_000 + _block * 400, 10_400 + _block * 400))
 
 
 def free_port():

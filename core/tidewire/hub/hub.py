@@ -45,6 +45,7 @@ class Hub:
         self._topics: dict[bytes, Topic] = {}
         self._listeners: dict[bytes, set[Callable[[], None]]] = {}
         self._behind: dict[Cohort, Topic] = {}
+        self._need_viewers: set[Topic] = set()  # those that are cancelled when nobody watches
         self._wake = asyncio.Event()
         self._reported = 0
 
@@ -52,7 +53,8 @@ class Hub:
         self.tasks.repeat(self._subscriber.listen, 0.2)
         self.tasks.repeat(self._catch_up, 0)
         self.tasks.repeat(self._recheck, RECHECK_S)
-        self.tasks.repeat(self._report, 1)
+        self.tasks.repeat(self._note_watched, 1)
+        self.tasks.repeat(self._report, 3)
 
     def watch(self, viewer: Viewer) -> None:
         """Send a viewer everything after its cursor, until the end or `leave`."""
@@ -123,11 +125,15 @@ class Hub:
         for channel in list(self._listeners):
             self._notify(channel)
 
-    async def _report(self) -> None:
-        topics = self._topics.values()
-        if watched := [topic.id for topic in topics if topic.needs_a_viewer and topic.cohorts]:
+    async def _note_watched(self) -> None:
+        self._need_viewers = {topic for topic in self._need_viewers if topic.channel in self._topics}
+        if watched := [topic.id for topic in self._need_viewers if topic.cohorts]:
             await self.store.run("watched", {"slack_ms": 1000}, *watched, link=self._link)
-        viewers = sum(len(cohort.viewers) for topic in topics for cohort in topic.cohorts.values())
+
+    async def _report(self) -> None:
+        viewers = sum(
+            len(cohort.viewers) for topic in self._topics.values() for cohort in topic.cohorts.values()
+        )
         VIEWERS.set(viewers)
         if viewers or self._reported:
             await self.store.run("report_viewers", {"name": self._name, "viewers": viewers}, link=self._link)
@@ -163,7 +169,8 @@ class Hub:
             self._behind = {cohort: topic for topic, cohort, _ in asked[done:]} | self._behind
 
     async def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
-        topic.needs_a_viewer = page.needs_a_viewer
+        if page.needs_a_viewer:
+            self._need_viewers.add(topic)
         if page.kind == b"missing":
             raise NotFound
         if page.kind == b"result" and topic.result is None:

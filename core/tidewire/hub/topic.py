@@ -6,7 +6,7 @@ from tidewire.hub.viewer import Cohort, Viewer
 
 
 class Topic:
-    __slots__ = ("channel", "cohorts", "heard", "id", "listening", "needs_a_viewer", "raw_id", "result")
+    __slots__ = ("channel", "cohorts", "heard", "id", "listening", "raw_id", "result")
 
     def __init__(self, id: str, channel: bytes) -> None:
         self.id = id
@@ -15,7 +15,6 @@ class Topic:
         self.cohorts: dict[bytes, Cohort] = {}
         self.listening = False
         self.heard = True  # whether a frame has come since the hub last looked
-        self.needs_a_viewer = False
         self.result: tuple[int, list[bytes]] | None = None  # its order and pages, once the log is gone
 
     def add(self, viewer: Viewer) -> Cohort:
@@ -28,7 +27,7 @@ class Topic:
     def remove(self, viewer: Viewer) -> None:
         if cohort := viewer.cohort:
             cohort.remove(viewer)
-            if not cohort.viewers and self.cohorts.get(cohort.cursor) is cohort:
+            if cohort.empty and self.cohorts.get(cohort.cursor) is cohort:
                 del self.cohorts[cohort.cursor]
 
     def advance(self, cohort: Cohort, cursor: bytes, events: bytes) -> Cohort | None:
@@ -38,7 +37,7 @@ class Topic:
         cohort.send(self.raw_id, events)
         if cursor.endswith(b".end"):
             self.dismiss(cohort, None)
-        if not cohort.viewers:
+        if cohort.empty:
             return None
         there = self.cohorts.setdefault(cursor, cohort)
         if there is not cohort:

@@ -7,6 +7,11 @@ local SWEEP = 200
 local MISSED_DEADLINE = '{"type":"timeout_error","message":"No worker took this generation before its '
   .. 'deadline. Check that a worker serves its priority, or raise deadline."}'
 
+-- A Redis that has just started may have lost renewals, however briefly it was away.
+local function has_settled()
+  return number(string.match(call('INFO', 'server'), 'uptime_in_seconds:(%d+)')) * 1000 >= LEASE_MS
+end
+
 define('sweep', function(p)
   local busy = false
   local function each_due(key, act)
@@ -39,7 +44,8 @@ define('sweep', function(p)
   each_due(K.expiry(), function(entry) unindex(from_expiry_entry(entry)) end)
 
   local lapsed = {}
-  if now <= p.steady_until then
+  local overdue = due(K.leases(), 1)[1] or due(K.unwatched(), 1)[1]
+  if now <= p.steady_until and (not overdue or has_settled()) then
     each_due(K.unwatched(), function(id)
       local g = load(id)
       if g then cancel(g) end
