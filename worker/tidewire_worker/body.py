@@ -101,7 +101,7 @@ class Body:
             if content.exception() is None:
                 await content.wait_eof()
         self._deliver()
-        self._pieces.deliver = self._pieces.clear  # breaks the cycle, so that all this is freed at once
+        self._pieces.deliver = lambda: None  # breaks the cycle, so that all this is freed at once
         if self._outcome.done():
             return
         if problem := content.exception():

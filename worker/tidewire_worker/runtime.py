@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import math
 
 import structlog
@@ -42,6 +43,12 @@ def slot_limits(concurrency: int, priorities: list[Priority]) -> dict[str, int]:
     }
 
 
+async def _collect_garbage() -> None:
+    """A failed attempt leaves cycles that hold its prompt. They are too few to trigger a collection."""
+    await asyncio.sleep(60)
+    gc.collect()
+
+
 class Runtime:
     def __init__(self, store: Store, toolbox: Toolbox, concurrency: int, priorities: list[Priority]) -> None:
         self._name = unique_name()
@@ -74,6 +81,7 @@ class Runtime:
         tasks.repeat(control.listen, 0.2)
         tasks.repeat(self._writer.write, 0)
         tasks.repeat(self._heartbeat, 1)
+        tasks.repeat(_collect_garbage, 0)
         Sweeper(store, tasks, self._writer.check_results).start()
         if self._settings.webhook_secret:
             tasks.repeat(self._webhooks.send_due, 0.25)

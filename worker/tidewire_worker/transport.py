@@ -46,6 +46,7 @@ class _Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         response = await self._inner.handle_async_request(request)
         response.extensions["body"] = Body(cast(AiohttpResponseStream, response.stream)._aiohttp_response)
+        response.extensions["stream"] = response.stream
         return response
 
     async def aclose(self) -> None:

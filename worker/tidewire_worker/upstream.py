@@ -83,7 +83,10 @@ class Upstream:
             content=body,
             extensions=self._timeouts,
         )
-        return await self._client.send(request, stream=True)
+        response = await self._client.send(request, stream=True)
+        # httpx's wrapper of the stream makes a cycle, which would keep the prompt until a full collection.
+        response.stream = response.extensions["stream"]
+        return response
 
     async def close(self) -> None:
         await self._client.aclose()
