@@ -1,5 +1,6 @@
 """Build the next request from the caller's own, changing only what must change. No I/O."""
 
+from tidewire.fold import without
 from tidewire.history import history
 from tidewire.jsonio import Json, RawObject
 from tidewire.state import State
@@ -35,8 +36,7 @@ def next_request(
         choice = request.values.get("tool_choice")
         if state.calls and isinstance(choice, dict) and choice.get("type") in ("any", "tool"):
             # A forced call has been made. Forcing it on every turn could only end at the cap.
-            kept = {name: value for name, value in choice.items() if name != "name"}
-            request.set("tool_choice", kept | {"type": "auto"})
+            request.set("tool_choice", without(choice, ("name",)) | {"type": "auto"})
     if continuation:
         continuation.ask(request, model or asked_model)
     return request.encode()
