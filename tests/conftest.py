@@ -43,7 +43,7 @@ def system(tmp_path_factory, receiver):
     }
     (folder / "tools.json").write_text(json.dumps([tool]), encoding="utf-8-sig")
     flags = ["--batch-seconds", "0.3", *(["--replay", STREAMS] if STREAMS.exists() else [])]
-    quick = {"retry_budget_s": 3, "tool_timeout_s": 3, "max_turns": 4, "batch_gather_s": 0.3}
+    quick = {"background_retry_budget_s": 3, "max_turns": 4, "batch_gather_s": 0.3}
     with System(folder, simulator_flags=flags, http_tools="tools.json", **WITH_TOOLS, **quick) as running:
         yield running.start(broadcasters=2)
         assert running.crashes() == []

@@ -27,7 +27,7 @@ async function generate({ room, request }) {
   viewers.emit("frame", { text, type: "generation.completed" });
 }
 
-createServer(async (request, response) => {
+createServer({ keepAliveTimeout: 75_000 }, async (request, response) => {
   generate(await json(request));
   response.end("{}");
 }).listen(Number(port), "127.0.0.1");

@@ -92,6 +92,13 @@ async def test_a_reload_a_second_tab_a_restart_and_a_reset_all_end_with_the_exac
 async def test_stop_try_again_and_a_watch_only_link_on_a_phone(browser, playground):
     _, api, url = playground
     page = await open_page(browser, url)
+    script = {"simulate": {"key": "stoppable", "holds": [12]}}
+
+    async def add_script(route):
+        body = route.request.post_data_json
+        await route.continue_(post_data=body | {"request": body["request"] | script})
+
+    await page.route("**/v1/generations", add_script)
     await page.set_viewport_size({"width": 360, "height": 700})
     await page.click("#share")
     await expect(page.locator("#share-link")).to_be_visible()
@@ -101,6 +108,7 @@ async def test_stop_try_again_and_a_watch_only_link_on_a_phone(browser, playgrou
     await expect(guest.locator("#stop")).to_be_hidden()
     await page.keyboard.press("Escape")
     assert await answers(page, 1, "cancelled") == await answers(guest, 1, "cancelled") == await stored(api)
+    await api.release({"request": script})
     await page.get_by_role("button", name="Try again").click()
     assert await answers(page, 2) == await answers(guest, 2) == await stored(api)
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
@@ -122,7 +130,7 @@ async def test_outside_dev_the_page_asks_for_a_key_and_model_output_stays_inert(
 
 async def test_a_browsers_own_event_source_resumes_and_stops_at_the_end(browser, system, api):
     proxy = system.add_proxy(system.apis[0].port)
-    created = await api.create(request(words=400, rate=100))
+    created = await api.create(request(words=200, rate=100, holds=[20]))
     page = await open_page(browser, f"{system.simulator.url}/healthz")
     script = """url => {
         window.events = [];
@@ -132,6 +140,7 @@ async def test_a_browsers_own_event_source_resumes_and_stops_at_the_end(browser,
     await page.evaluate(script, created["events_url"].replace(str(system.apis[0].port), str(proxy.port), 1))
     await page.wait_for_function("events.some(event => event.delta)")
     proxy.cut()
+    await api.release(created)
     await page.wait_for_function("source.readyState === EventSource.CLOSED")
     events = await page.evaluate("events")
     assert (
@@ -170,7 +179,7 @@ async def test_the_example_page_works_with_each_backend(browser, system, tmp_pat
 async def test_the_react_hook_renders_and_cancels_under_strict_mode(browser, system, api):
     program("node")
     bundled = await run(ROOT / "node_modules/.bin/esbuild", "--bundle", ROOT / "tests/clients/js/hook.jsx")
-    created = await api.create(request(words=9000, rate=50), viewer={"can_cancel": True})
+    created = await api.create(request(holds=[3]), viewer={"can_cancel": True})
     page = await open_page(browser, f"{system.simulator.url}/healthz")
     await page.evaluate("url => window.wsUrl = url", created["ws_url"])
     await page.add_script_tag(content=bundled.stdout)

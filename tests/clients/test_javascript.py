@@ -12,7 +12,7 @@ CLIENT = ROOT / "clients/js"
 
 @pytest.mark.parametrize("name", ["client", "anthropic", "ai-sdk"])
 async def test_node(system, name):
-    env = clean_env(TIDEWIRE_URL=system.url, TIDEWIRE_API_KEY=KEY)
+    env = clean_env(TIDEWIRE_URL=system.url, TIDEWIRE_API_KEY=KEY, SIMULATOR_URL=system.simulator.url)
     result = await run(program("node"), "--test", ROOT / f"tests/clients/js/{name}.test.js", env=env)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr
 

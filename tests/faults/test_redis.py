@@ -15,15 +15,15 @@ from tests.harness.viewers import View, watch, watch_sse
 
 async def start_streaming(api, seconds):
     """Two generations that last this long, one watched over WebSocket and one over SSE."""
-    made = [
-        await api.create(request(text=TEXT, delta_chars=2, rate=len(TEXT) / 2 / seconds)) for _ in range(2)
-    ]
+    script = {"text": TEXT, "delta_chars": 2, "rate": len(TEXT) / 2 / seconds, "holds": [1]}
+    made = [await api.create(request(**script)) for _ in range(2)]
     views = [View(), View()]
     viewers = [
         asyncio.create_task(watch(made[0], view=views[0])),
         asyncio.create_task(watch_sse(api, made[1], views[1])),
     ]
     await eventually(lambda: all(view.text for view in views))
+    await api.release(*made)
     return made, viewers
 
 
@@ -102,19 +102,21 @@ async def test_a_restart_with_or_without_its_tail(own, lost):
     system, api = own()
     if lost == "the claim":
         system.workers[0].freeze()
-    created = await api.create(request(text=TEXT, delta_chars=2, rate=200 if lost == "the end" else 30))
+    created = await api.create(request(text=TEXT, delta_chars=2, rate=100, holds=[4, 60]))
     size = system.redis.aof.stat().st_size
     system.workers[0].thaw()
     view = View()
     viewer = asyncio.create_task(watch(created, view=view))
-    await eventually(lambda: view.text)
+    await eventually(lambda: len(view.text) == 8)
     if lost != "the claim":
         size = system.redis.aof.stat().st_size
-    await eventually(lambda: view.end if lost == "the end" else len(view.text) > 60)
+    await api.release(*[created] * (2 if lost == "the end" else 1))
+    await eventually(lambda: view.end if lost == "the end" else len(view.text) == 120)
     system.redis.kill()
     if lost == "the claim":
         system.apis[0].freeze()  # or its sweep may offer the generation again before the worker is back
     system.redis.crash_back_to(system.redis.aof.stat().st_size if lost == "nothing" else size)
+    await api.release(created)
     if lost != "nothing":
         await eventually(lambda: "Redis lost writes" in system.workers[0].log)
     system.apis[0].thaw()
@@ -151,7 +153,7 @@ async def test_a_filling_redis_refuses_background_work_then_interactive_and_fini
     system, api = own()
     client = system.redis.client
     made, viewers = await start_streaming(api, 3)
-    client.set("ballast", b"x" * 20_000_000)
+    client.setrange("ballast", 20_000_000, "x")  # with no buffer of that size, to be freed at some moment
 
     async def statuses(fill):
         client.config_set("maxmemory", int(client.info("memory")["used_memory"] / fill))

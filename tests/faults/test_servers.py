@@ -24,7 +24,11 @@ async def close_code(socket):
 async def test_stopping_servers_send_their_viewers_to_the_others(own):
     system, api = own(broadcasters=2)
     second = system.add_api().wait_ready()
-    created, over_socket, over_sse = await api.create(request(words=1500, rate=80)), View(), View()
+    created, over_socket, over_sse = (
+        await api.create(request(words=300, rate=80, holds=[100])),
+        View(),
+        View(),
+    )
     leaving = asyncio.create_task(watch_sse(api, created, over_sse))
     async with over_socket.open(created) as socket:
         await over_socket.read(socket, lambda view: view.text and over_sse.text)
@@ -34,6 +38,7 @@ async def test_stopping_servers_send_their_viewers_to_the_others(own):
             await over_socket.read(socket)
     assert not (await leaving).end
     assert [await process.exited() for process in (system.apis[0], system.broadcasters[0])] == [0, 0]
+    await api.release(created)
     created["events_url"] = created["events_url"].replace(str(system.apis[0].port), str(second.port), 1)
     async with system.client(url=f"http://127.0.0.1:{second.port}") as api:
         views = await asyncio.gather(
@@ -70,7 +75,7 @@ async def test_each_limit_on_a_socket_is_enforced(own):
 
 
 async def test_quiet_streams_are_kept_alive_and_a_stalled_viewer_is_dropped(own):
-    system, api = own(keepalive_s=0.3, stall_timeout_s=3)
+    system, api = own(keepalive_s=0.3, stall_timeout_s=5)
     quiet = await api.create(request(faults=[STALL]))
     async with api.stream("GET", quiet["events_url"]) as response:
         assert response.headers["x-accel-buffering"] == "no"

@@ -15,8 +15,8 @@ TEXT = "The tide comes in, and the tide goes out again. " * 6
 STALL = {"kind": "stall", "after_deltas": 4}
 
 
-async def start_stalled(api, policies=("fail", "restart", "continue"), fault=STALL):
-    made = [await api.create(request(text=TEXT, faults=[fault]), on_interrupt=policy) for policy in policies]
+async def start_stalled(api, policies=("fail", "restart", "continue")):
+    made = [await api.create(request(text=TEXT, holds=[4]), on_interrupt=policy) for policy in policies]
     for generation in made:
         await api.speaking(generation)
     return made, [asyncio.create_task(watch(generation)) for generation in made]
@@ -32,9 +32,10 @@ async def check_ends(api, made, viewers):
 @pytest.mark.parametrize("how", ["kill", "freeze"])
 async def test_the_generations_of_a_lost_worker_follow_their_policies(own, how):
     system, api = own()
-    made, viewers = await start_stalled(api, fault={**STALL, "seconds": 3})
+    made, viewers = await start_stalled(api)
     lost = system.workers[0]
     getattr(lost, how)()
+    await api.release(*made)
     system.add_worker()
     failed, restarted, continued = ends = await check_ends(api, made, viewers)
     assert (
@@ -59,15 +60,16 @@ async def test_with_no_worker_left_generations_still_end(own):
 
 
 async def test_a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest(own):
-    system, api = own(shutdown_grace_s=2)
+    system, api = own(shutdown_grace_s=5)
     breaks = [{"kind": "cut", "after_deltas": 2}] * 2
     long = await api.create(request(text=TEXT, faults=[*breaks, STALL]), on_interrupt="restart")
     await api.until(long, lambda current: len(current["attempts"]) == 3 and current["text"])
-    short = await api.create(request(text=TEXT, faults=[{**STALL, "seconds": 1}]))
+    short = await api.create(request(text=TEXT, holds=[4]))
     await api.speaking(short)
     viewers = [asyncio.create_task(watch(generation)) for generation in (short, long)]
     system.workers[0].terminate()
     await eventually(lambda: "worker stopping" in system.workers[0].log)
+    await api.release(short)
     later = await api.create()
     assert await system.workers[0].exited() == 0
     assert (await api.fetch(later))["status"] == "queued"

@@ -18,6 +18,9 @@ import redis
 ROOT = Path(__file__).parents[2]
 TIDEWIRE = [sys.executable, "-m", "tidewire_cli"]
 
+# A shell's background job ignores Ctrl-C. Children inherit that, but not a handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # Below the ephemeral range, and apart for each test process, so that a stopped server's port stays free.
 _worker = os.environ.get("PYTEST_XDIST_WORKER")
 _block = (os.getppid() + int(_worker.removeprefix("gw")) if _worker else os.getpid()) % 50

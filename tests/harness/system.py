@@ -185,9 +185,10 @@ class Api(httpx.AsyncClient):
         return await self.ok("GET", f"/v1/generations/{generation['id']}", params=params)
 
     async def ended(self, generation):
-        result = await self.fetch(generation, wait=60)
-        assert result["status"] in ENDED, result
-        return result
+        for _ in range(2):
+            if (result := await self.fetch(generation, wait=60))["status"] in ENDED:
+                return result
+        raise AssertionError(result)
 
     async def run(self, body=None, **options):
         created = await self.create(body, **options)
@@ -212,6 +213,12 @@ class Api(httpx.AsyncClient):
         return await self.ok(
             "GET", f"{(simulator or self.system.simulator).url}/simulator/requests", params=params
         )
+
+    async def release(self, *generations):
+        """Open the next of each one's `holds`."""
+        for generation in generations:
+            params = {"key": generation["request"]["simulate"]["key"]}
+            await self.ok("POST", f"{self.system.simulator.url}/simulator/release", params=params)
 
     async def assert_history_is_accepted(self, generation):
         body = generation["request"]

@@ -125,13 +125,14 @@ def results(path):
 
 async def test_submit_resumes_after_ctrl_c_and_pays_for_nothing_twice(api, system, tmp_path):
     path = tmp_path / "resumed.jsonl"
-    bodies = [request(text=f"Answer {n}", delay=0.3) for n in range(40)]
+    bodies = [request(text=f"Answer {n}", holds=[0] * (n == 39), delay=0.1) for n in range(40)]
     await api.ok("PUT", "/v1/customers/submitter/limits", {"max_queued": 6})
     command = [*write_requests(path, bodies), "--window", "8", "--customer", "submitter"]
     first = system.track(Process(command, tmp_path, "submit", as_client(system)))
     await eventually(lambda: path.with_suffix(".out").exists() and path.with_suffix(".out").read_text())
     first.signal(signal.SIGINT)
     assert await first.exited() != 0 and len(results(path)) < 40
+    await api.release({"request": bodies[39]})
     with path.with_suffix(".out").open("a") as output:
         output.write('{"custom_id":"line-39","resu')
     assert (await run(*command, env=as_client(system))).returncode == 0

@@ -91,8 +91,12 @@ async def test_celery_inspect_and_flower_see_the_generation_but_not_its_prompt(o
             port,
         )
     )
-    active = await run(*celery, "inspect", "active", "--timeout", "3", env=system.env(), cwd=system.folder)
-    assert running["id"] in active.stdout and "tides" not in active.stdout
+
+    async def inspected():
+        active = await run(*celery, "inspect", "active", env=system.env(), cwd=system.folder)
+        return running["id"] in active.stdout and active.stdout
+
+    assert "tides" not in await eventually(inspected, 60)
     system.wait_ready()
 
     async def flower_saw_a_task():

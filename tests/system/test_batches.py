@@ -43,13 +43,17 @@ async def test_errored_expired_paused_and_invalid_members_do_not_affect_the_rest
 
 
 async def test_a_cancelled_member_is_metered_later_and_a_batch_nobody_wants_is_cancelled(own):
-    system, api = own(batch_gather_s=0.5, simulator_flags=["--batch-seconds", "3"])
-    dropped, kept = [await api.create(priority="batch", customer=name) for name in ("dropped", "kept")]
+    system, api = own(workers=0, batch_gather_s=0.1)
+    dropped, kept = [
+        await api.create(request(holds=[0]), priority="batch", customer=name) for name in ("dropped", "kept")
+    ]
+    system.add_worker()
     await eventually(lambda: api.upstream(dropped))
     await api.delete(f"/v1/generations/{dropped['id']}")
-    alone = await api.create(priority="batch", customer="alone")
+    alone = await api.create(request(holds=[0]), priority="batch", customer="alone")
     await eventually(lambda: api.upstream(alone))
     assert (await api.cancel(alone))["status"] == "cancelled"
+    await api.release(dropped, kept)
     assert (await api.ended(kept))["status"] == "completed"
     await eventually(lambda: not system.busy_keys())
     assert [

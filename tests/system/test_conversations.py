@@ -4,7 +4,7 @@ import uuid
 from tests.harness.system import OTHER_KEY, request
 from tests.harness.viewers import View, open_socket, receive, send, watch
 
-SLOW = {"words": 2000, "rate": 50}
+SLOW = {"words": 20_000, "rate": 50}
 
 
 async def follow(socket, views, until):

@@ -10,7 +10,7 @@ from tests.harness.processes import ROOT, eventually
 from tests.harness.system import KEY, OTHER_KEY, SECRET, request
 from tests.harness.viewers import View, send, watch
 
-SLOW = {"words": 2000, "rate": 50}
+SLOW = {"words": 20_000, "rate": 50}
 
 
 async def test_a_generation_runs_to_its_end_with_nobody_watching(api):
@@ -69,7 +69,7 @@ async def test_simultaneous_repeats_of_an_idempotency_key_make_one_generation(ap
         SLOW,
         {"delay": 60},
         {"faults": [{"kind": "stall", "after_deltas": 2}]},
-        {"faults": [{"headers": {"retry-after": "2"}}]},
+        {"faults": [{"status": 500, "headers": {"retry-after": "45"}}]},
     ],
     ids=["mid-window", "connecting", "silent", "backing off"],
 )
@@ -121,7 +121,9 @@ async def test_a_delete_erases_everything_but_the_usage(api, system):
 
 
 async def test_a_result_and_its_index_entries_go_when_it_expires(api, system):
-    done = await api.run(retention=1, group="brief")
+    done = await api.create(request(holds=[0]), retention=1, group="brief")
+    assert system.redis.client.keys(f"*{done['id']}*") and system.redis.client.keys("*:brief")
+    await api.release(done)
     await eventually(
         lambda: not system.redis.client.keys(f"*{done['id']}*") + system.redis.client.keys("*:brief")
     )

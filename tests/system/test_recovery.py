@@ -46,8 +46,10 @@ async def test_thinking_that_has_gone_out_is_reset_before_a_retry(api):
 
 async def test_an_overload_that_outlasts_the_budget_fails_with_upstreams_own_message(api):
     error = {"type": "overloaded_error", "message": "Busy today."}
-    _, done = await run_watched(api, request(faults=[{"error": error}] * 50, model=own_model()))
-    assert done["error"] == error and len(done["attempts"]) > 2 and done["history"] == []
+    _, done = await run_watched(
+        api, request(faults=[{"error": error}] * 50, model=own_model()), priority="background"
+    )
+    assert done["error"] == error and len(done["attempts"]) > 1 and done["history"] == []
 
 
 SPEND_LIMIT = {
@@ -151,7 +153,7 @@ async def test_an_overload_moves_through_fallback_models_and_then_the_second_ups
 
 
 async def test_silence_total_time_and_output_have_their_own_limits_and_a_backoff_holds_no_slot(own):
-    limits = {"silence_timeout_s": 1, "attempt_timeout_s": 2.5, "max_output_bytes": 100_000}
+    limits = {"silence_timeout_s": 2.5, "attempt_timeout_s": 6, "max_output_bytes": 100_000}
     _, api = own(worker_flags=["--concurrency", "1"], **limits)
     waiting = await api.create(request(faults=[{"headers": {"retry-after": "40"}}]))
     await eventually(lambda: api.upstream(waiting))

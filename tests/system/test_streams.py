@@ -84,7 +84,9 @@ async def test_every_recorded_stream_gives_the_message_that_the_sdk_builds(api, 
     ],
 )
 async def test_broken_recordings_end_as_they_should(api, name, error):
-    _, done = await run_watched(api, request(replay=f"{name}.sse", model=name))
+    _, done = await run_watched(
+        api, request(replay=f"{name}.sse", model=name), priority="background", on_interrupt="fail"
+    )
     assert (done["error"] or {}).get("type") == error
     assert bool(done["text"]) == ("mid_text" in name or not error)
     if not error:

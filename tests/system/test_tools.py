@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.system import request
 from tests.harness.tools import calls_made
@@ -50,7 +51,6 @@ async def test_a_loop_is_one_generation_whose_results_never_reach_viewers(api):
     ("bad", "named"),
     [
         (call("explode"), "KeyError"),
-        (call("nap", seconds=60), "timed out"),
         (call("lookup", order="soon"), "order"),
         (call("lookup", order=1, context={"tenant": "other"}), "context: unknown field"),
         ({"name": "lookup", "raw": '{"order": 1'}, "valid JSON"),
@@ -64,6 +64,13 @@ async def test_a_tool_that_goes_wrong_gives_the_model_an_error_without_a_traceba
     assert result["is_error"] and named in result["content"] and "Traceback" not in result["content"]
     assert done["stop_reason"] == "end_turn" and view.of("generation.tool")[-1]["state"] == "error"
     assert calls_made(system.folder, done) == []
+
+
+async def test_a_tool_that_runs_past_its_limit_is_an_error(own):
+    _, api = own(**WITH_TOOLS, tool_timeout_s=0.2)
+    done = await api.run(request(tools=[[call("nap", seconds=600)]]), run_tools=["nap"])
+    (result,) = results_in(done)
+    assert result["is_error"] and "timed out" in result["content"] and done["stop_reason"] == "end_turn"
 
 
 async def test_calls_run_side_by_side_and_blocking_ones_stall_no_stream(api, system, tmp_path):
@@ -134,9 +141,11 @@ async def test_a_break_in_a_later_turn_resets_only_that_turn(api, system):
     assert len(calls_made(system.folder, done)) == 1
 
 
-async def test_cancelling_during_a_tool_leaves_a_history_that_says_so(api, system):
-    created = await api.create(request(tools=[[call("charge", seconds=2)]]), run_tools=["charge"])
+async def test_cancelling_during_a_tool_leaves_a_history_that_says_so(api, system, tmp_path):
+    gate = tmp_path / "gate"
+    created = await api.create(request(tools=[[call("charge", gate=str(gate))]]), run_tools=["charge"])
     await eventually(lambda: calls_made(system.folder, created))
     done = created | await api.cancel(created)
+    gate.touch()
     assert "unknown" in results_in(done)[0]["content"]
     await api.assert_history_is_accepted(done)

@@ -37,15 +37,10 @@ async def test_viewers_who_attach_before_during_and_after_all_get_everything(api
 
 
 async def test_deltas_are_joined_into_windows_after_a_first_that_goes_alone(api, system):
-    created = await api.run(
-        request(
-            text="x" * 300,
-            delta_chars=1,
-            rate=200,
-            thinking="hm",
-            faults=[{"kind": "stall", "after_deltas": 1, "seconds": 0.5}],
-        )
-    )
+    created = await api.create(request(text="x" * 300, delta_chars=1, rate=200, thinking="hm", holds=[1]))
+    await api.speaking(created)
+    await api.release(created)
+    await api.ended(created)
     entries = [
         fields[b"e"].split(b" ", 2)[2]
         for _, fields in system.redis.client.xrange(f"tidewire:log:{created['id']}")
@@ -88,11 +83,14 @@ async def test_a_cursor_that_cannot_be_honoured_gets_a_reset_and_everything(api,
 
 async def test_once_the_log_is_gone_the_result_stands_in_for_it(api, system):
     created, partway = (
-        await api.create(request(**PACED, thinking="Hm.", tools=[[{"name": "f", "input": {"a": 1}}]])),
+        await api.create(
+            request(**PACED, holds=[5], thinking="Hm.", tools=[[{"name": "f", "input": {"a": 1}}]])
+        ),
         View(),
     )
     async with partway.open(created) as socket:
         await partway.read(socket, lambda view: view.text)
+    await api.release(created)
     done = await api.ended(created)
     system.redis.client.delete(f"tidewire:log:{created['id']}")
     fresh = await watch(created)
@@ -143,16 +141,19 @@ async def test_a_viewer_who_stops_reading_holds_nobody_up_and_then_catches_up(ap
 
 
 async def test_one_socket_carries_many_subscriptions_and_an_error_ends_only_one(api, system):
-    created = [await api.create(request(words=100, rate=100)) for _ in range(20)]
+    created = [await api.create(request(words=100, rate=100, holds=[9])) for _ in range(20)]
     views, errors = {generation["id"]: View() for generation in created}, []
     async with open_socket(system.socket_url()) as socket:
         await send(socket, type="subscribe", id="gen_x", token="bad")
         await send(socket, type="subscribe", id=created[0]["id"], token=created[1]["token"])
         for generation in [*created, created[0]]:
             await send(socket, type="subscribe", id=generation["id"], token=generation["token"])
+        await send(socket, type="ping")
         while not all(view.end for view in views.values()):
             message = await receive(socket)
-            if message["type"] == "frame":
+            if message["type"] == "pong":
+                await api.release(*created)
+            elif message["type"] == "frame":
                 views[message["id"]].take(message)
             elif message["type"] == "error":
                 errors.append((message["id"], message["error"]["type"]))

@@ -33,6 +33,11 @@ async def test_background_work_leaves_slots_for_interactive_and_workers_serve_th
     system.add_worker("--priority", "interactive").wait_ready()
     system.add_worker("--priority", "background", "--concurrency", "2").wait_ready()
     await counts_reach(api, "bulk", in_progress=6, queued=4)
+
+    async def all_asked():
+        return len(await api.upstream()) >= 7
+
+    await eventually(all_asked)
     counts = (await api.ok("POST", "/v1/groups/bulk/cancel"))["counts"]
     assert counts == {"queued": 0, "in_progress": 0, "completed": 0, "failed": 0, "cancelled": 10}
     assert len(await api.upstream()) == 7 and system.busy_keys() == []

@@ -45,12 +45,14 @@ async def test_each_end_is_delivered_signed(api, app):
         await api.until(done, lambda current: current["webhook"]["state"] == "delivered")
 
 
-async def test_a_redirect_is_not_followed_and_the_delivery_is_retried_even_past_retention(api, app):
+async def test_a_redirect_is_not_followed_and_the_delivery_is_retried_even_once_the_result_is_gone(api, app):
     app.answer = lambda path, payload: (307, {"location": f"{app.url}/elsewhere"}, b"")
-    done = await api.run(webhook_url=f"{app.url}/hook", retention=1)
+    done = await api.run(webhook_url=f"{app.url}/hook")
     failing = await api.until(done, lambda current: current["webhook"]["attempts"])
     assert (failing["webhook"]["state"], failing["webhook"]["last_status"]) == ("pending", 307)
-    await eventually(lambda: len(app.received) >= 2)
+    await api.delete(f"/v1/generations/{done['id']}")
+    before = len(app.received)
+    await eventually(lambda: len(app.received) > before)
     assert {(seen["path"], seen["id"]) for seen in app.received} == {("/hook", f"msg_{done['id']}")}
 
 

@@ -1,6 +1,7 @@
 """The Message Batches API."""
 
 import asyncio
+import math
 import random
 import re
 import secrets
@@ -17,7 +18,9 @@ from tidewire.errors import InvalidRequest, TidewireError
 from tidewire.jsonio import Json, dumps
 from tidewire.options import DAY, Strict
 from tidewire_cli.simulator import answers
+from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.messages import Messages, error_of, read_object, reply
+from tidewire_cli.simulator.script import Script
 
 MAX_REQUESTS = 100_000
 MAX_BYTES = 256 * 1024 * 1024
@@ -36,13 +39,15 @@ class BatchFaults(Strict):
 class Batch:
     id: str
     ends: float
-    results: dict[str, Json]
+    holds: Holds
+    results: dict[str, Json] = field(default_factory=dict)
+    held: list[Script] = field(default_factory=list)
     created: float = field(default_factory=time.time)
     cancelled: float | None = None
 
     @property
     def ended(self) -> bool:
-        return time.time() >= self.ends
+        return time.time() >= self.ends and all(self.holds.is_open(script, math.inf) for script in self.held)
 
     def describe(self, request: web.Request) -> Json:
         ended = self.ended
@@ -89,21 +94,23 @@ class Batches:
         if fault == "hang_before":
             await self._hang()
         headers = {name.lower(): value for name, value in request.headers.items()}
-        results = {member["custom_id"]: self._result(member["params"], headers) for member in members or ()}
-        batch = Batch(
-            f"msgbatch_sim{secrets.token_hex(10)}", time.time() + self._messages.config.batch_seconds, results
-        )
+        ends = time.time() + self._messages.config.batch_seconds
+        batch = Batch(f"msgbatch_sim{secrets.token_hex(10)}", ends, self._messages.holds)
+        for member in members or ():
+            batch.results[member["custom_id"]] = self._result(batch, member["params"], headers)
         self._batches[batch.id] = batch
         if fault == "hang_after":
             await self._hang()
         return reply(batch.describe(request))
 
-    def _result(self, params: Json, headers: dict[str, str]) -> Json:
+    def _result(self, batch: Batch, params: Json, headers: dict[str, str]) -> Json:
         raw = dumps(params)
         try:
             script, fault, _ = self._messages.admit(params, raw, headers)
         except TidewireError as error:
             return {"type": "errored", "error": error.body}
+        if script.holds:
+            batch.held.append(script)
         if fault:
             return (
                 {"type": "expired"}
@@ -142,7 +149,7 @@ class Batches:
     async def cancel(self, request: web.Request) -> web.Response:
         batch = self._find(request)
         if not batch.ended and not batch.cancelled:
-            batch.cancelled, batch.ends = time.time(), time.time() + 0.1
+            batch.cancelled, batch.ends, batch.held = time.time(), time.time() + 0.1, []
             batch.results = {id: {"type": "canceled"} for id in batch.results}
         return reply(batch.describe(request))
 

@@ -16,6 +16,7 @@ from tidewire.fold import Fold
 from tidewire.jsonio import Json, dumps, parse
 from tidewire.sse import SseParser
 from tidewire_cli.simulator import answers, checks, streams
+from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.script import Fault, Script
 
 _LOG_ENTRIES = 200_000
@@ -51,6 +52,7 @@ class Messages:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.log: deque[Json] = deque(maxlen=_LOG_ENTRIES)
+        self.holds = Holds()
         self._seen: Counter[str] = Counter()
         self._replayed_signatures: set[str] = set()
         self._allowance, self._allowance_at = config.rate_limit, time.monotonic()
@@ -116,7 +118,7 @@ class Messages:
                 return reply(whole, headers=named)
             events = streams.recorded_events(recording) if recording else streams.events_of(message, script)
             rate = self.config.rate if script.rate is None else script.rate
-            return await streams.Sender(request, script, rate, entry).send(events, fault)
+            return await streams.Sender(request, script, rate, entry, self.holds).send(events, fault)
         finally:
             entry["closed"] = time.time()
 
@@ -145,3 +147,6 @@ class Messages:
     async def list_requests(self, request: web.Request) -> web.Response:
         key = request.query.get("key")
         return reply([entry for entry in self.log if key is None or entry["key"] == key])
+
+    async def release(self, request: web.Request) -> web.Response:
+        return reply({"releases": await self.holds.release(request.query.get("key"))})

@@ -49,6 +49,7 @@ class Script(Strict):
     stamp: bool = False  # each text delta is the time when it was written
     delay: float = Field(default=0, ge=0)  # seconds before the response's headers
     faults: list[Fault | None] = Field(default=[])  # one for each request, in order
+    holds: list[int] = Field(default=[])  # it waits for a release after each of these counts of text deltas
     overloaded_models: list[str] = Field(default=[])
     replay: str | None = None  # a file in the replay folder, for the first request
     sse: str | None = None  # or the body itself

@@ -41,6 +41,7 @@ def serve(host: str, port: int, config: Config, certificate: Path | None) -> Non
             web.post(root + "/{id}/cancel", batches.cancel),
             web.get(root + "/{id}/results", batches.results),
             web.get("/simulator/requests", messages.list_requests),
+            web.post("/simulator/release", messages.release),
             web.route("*", "/simulator/batch-faults", batches.faults),
             web.get("/healthz", _alive),
         ]

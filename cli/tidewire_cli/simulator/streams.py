@@ -10,6 +10,7 @@ from aiohttp import web
 from tidewire.events import PIECE_FIELDS, block_delta, block_start, block_stop
 from tidewire.fold import UNUSABLE_MARKS, without
 from tidewire.jsonio import Json, dumps
+from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.script import Fault, Script
 
 OVERLOADED = {"type": "overloaded_error", "message": "Overloaded"}
@@ -68,7 +69,8 @@ def recorded_events(body: bytes) -> list[bytes]:
 class Sender:
     """`entry` is the request's line in the simulator's log."""
 
-    def __init__(self, request: web.Request, script: Script, rate: float, entry: Json) -> None:
+    def __init__(self, request: web.Request, script: Script, rate: float, entry: Json, holds: Holds) -> None:
+        self._holds = holds
         self._request = request
         self._script = script
         self._gap_s = 1 / rate if rate else 0
@@ -97,6 +99,10 @@ class Sender:
                 if not await self._strike(fault, first):
                     return self._response
                 fault, due = None, loop.time()
+            if is_text and deltas in self._script.holds:
+                await self._flush()
+                await self._holds.wait(self._script, deltas)
+                due = loop.time()
             if is_delta and self._gap_s:
                 if due > loop.time():
                     await self._flush()

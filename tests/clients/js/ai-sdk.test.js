@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport } from "ai";
 import { resume, send, stop } from "../../../examples/ai-sdk/route.js";
-import { api, create, ended, key, until, url } from "./system.js";
+import { api, create, ended, key, release, until, url } from "./system.js";
 
 const textOf = (message) => message.parts.map((part) => (part.type === "text" ? part.text : "")).join("");
 
@@ -49,8 +49,16 @@ test("a failure is the chat's error", async () => {
   assert.match(chat.error.message, /Simulated/);
 });
 
-test("the example's routes send, resume after a reload, and stop", async () => {
+test("the example's routes send, resume after a reload, and stop", async (t) => {
   const id = crypto.randomUUID();
+  const realFetch = fetch;
+  let asked = 0;
+  t.mock.method(globalThis, "fetch", (address, init) => {
+    if (!address.endsWith("/v1/generations")) return realFetch(address, init);
+    const body = JSON.parse(init.body);
+    body.request.simulate = { key: `${id}-${++asked}`, holds: [5] };
+    return realFetch(address, { ...init, body: JSON.stringify(body) });
+  });
   const route = (_, init) => (init.method === "POST" ? send(new Request(url, init)) : resume(id));
   const open = (messages) => new Chat({ id, messages, transport: new DefaultChatTransport({ fetch: route }) });
   const latest = async () => (await api(`generations?conversation=${id}`)).data[0];
@@ -59,7 +67,10 @@ test("the example's routes send, resume after a reload, and stop", async () => {
   const sending = first.sendMessage({ text: "Hi" });
   await until(() => first.messages[1] && textOf(first.messages[1]));
   const reloaded = open(first.messages.slice(0, 1));
-  await Promise.all([sending, reloaded.resumeStream()]);
+  const resuming = reloaded.resumeStream();
+  await until(() => reloaded.messages[1]);
+  await release(`${id}-1`);
+  await Promise.all([sending, resuming]);
   for (const chat of [first, reloaded]) assert.equal(textOf(chat.messages[1]), (await latest()).text);
   assert.equal((await resume(id)).status, 204);
 

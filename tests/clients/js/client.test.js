@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import Socket from "ws";
 import { Fold, watch as watchWith } from "../../../clients/js/index.js";
-import { api, create, ended, until } from "./system.js";
+import { api, create, ended, release, until } from "./system.js";
 
 const sockets = [];
 class WebSocket extends Socket {
@@ -44,11 +44,12 @@ test("many subscriptions share one socket, which closes after the last", async (
 });
 
 test("a cut socket is reopened and resumed", async () => {
-  const created = await create({ words: 600, rate: 100 });
+  const created = await create({ words: 200, rate: 100, holds: [20], key: "cut-socket" });
   const states = [];
   const subscription = watch(created.ws_url, { onState: (state) => states.push(state) });
   await speaking(subscription);
   sockets.at(-1).terminate();
+  await release("cut-socket");
   await assertHolds(await subscription.done(), created);
   assert.deepEqual(states, ["connecting", "open", "reconnecting", "open", "closed"]);
 });
@@ -78,24 +79,29 @@ test("closing and watching again at once repeats nothing", async () => {
 });
 
 test("an expired token is refreshed, or else ends the subscription", async () => {
-  const created = await create({ words: 700, rate: 100 });
+  const created = await create({ words: 200, rate: 100, holds: [20], key: "refresh" });
   const mint = (ttl) => api("tokens", { generation: created.id, ttl });
   let refreshes = 0;
-  const getToken = async () => (refreshes++, (await mint(60)).token);
+  const getToken = async () => (refreshes++, await release("refresh"), (await mint(60)).token);
   await assertHolds(await watch((await mint(0.5)).ws_url, { getToken }).done(), created);
   assert.equal(refreshes, 1);
-  await assert.rejects(watch((await mint(0.001)).ws_url).done(), { type: "authentication_error" });
+  const brief = await mint(0.001);
+  await until(() => Date.now() > Date.parse(brief.expires_at) + 1);
+  await assert.rejects(watch(brief.ws_url).done(), { type: "authentication_error" });
 });
 
 test("a cancel asked for before the socket is open still arrives, and a refused one ends nothing", async () => {
-  const able = await create({ words: 9000, rate: 50 }, { viewer: { can_cancel: true } });
+  const able = await create({ holds: [3] }, { viewer: { can_cancel: true } });
   const first = watch(able.ws_url);
   first.cancel();
   assert.equal((await first.done()).status, "cancelled");
 
   const errors = [];
-  const second = watch((await create({ words: 100, rate: 50 })).ws_url, { onError: (error) => errors.push(error.type) });
+  const unable = await create({ holds: [3], key: "refused-cancel" });
+  const second = watch(unable.ws_url, { onError: (error) => errors.push(error.type) });
   second.cancel();
+  await until(() => errors.length);
+  await release("refused-cancel");
   assert.equal((await second.done()).status, "completed");
   assert.deepEqual(errors, ["permission_error"]);
 });

@@ -1,6 +1,6 @@
 // The running system that pytest has started for these tests.
 
-export const { TIDEWIRE_URL: url, TIDEWIRE_API_KEY: key } = process.env;
+export const { TIDEWIRE_URL: url, TIDEWIRE_API_KEY: key, SIMULATOR_URL: simulator } = process.env;
 
 export function request(script = {}) {
   const simulate = { key: crypto.randomUUID(), rate: 0, delta_chars: 12, ...script };
@@ -15,6 +15,7 @@ export async function api(path, body) {
 }
 
 export const create = (script, options) => api("generations", { request: request(script), ...options });
+export const release = (name) => fetch(`${simulator}/simulator/release?key=${name}`, { method: "POST" });
 export const ended = ({ id }) => api(`generations/${id}?wait=60`);
 
 export async function until(condition) {
