@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from tidewire.errors import InvalidRequest, TidewireError
-from tidewire.jsonio import RawObject, checked_text, dumps
+from tidewire.jsonio import RawObject, dumps
 
 SMALL_BODY_BYTES = 64 * 1024
 _BODY_SILENCE_S = 30
@@ -37,7 +37,7 @@ async def read_object(request: Request, limit: int = SMALL_BODY_BYTES, inner: st
                     raise too_large
                 chunks.append(chunk)
                 silence.reschedule(asyncio.get_running_loop().time() + _BODY_SILENCE_S)
-        return RawObject(checked_text(b"".join(chunks)), inner)
+        return RawObject.parse(b"".join(chunks), inner)
     except (ClientDisconnect, TimeoutError):
         raise InvalidRequest("The body stopped arriving.") from None
     except ValueError as error:

@@ -10,7 +10,7 @@ import uvicorn
 import uvloop
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tidewire import metrics, process
+from tidewire import memory, metrics, process
 from tidewire.process import Address
 from tidewire.settings import Settings
 from tidewire.sweeper import Sweeper
@@ -100,6 +100,7 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
         process.prepare(settings, "api")
         tasks = context.hub.tasks
         context.hub.start()
+        tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
         Sweeper(context.store, tasks).start()
         metrics.serve(address, context.store, tasks)
         log.info("api ready", host=address.host, port=address.port)

@@ -10,7 +10,7 @@ import uvloop
 from prometheus_client import Gauge
 from websockets.frames import CloseCode
 
-from tidewire import metrics, process
+from tidewire import memory, metrics, process
 from tidewire.hub.hub import Hub
 from tidewire.process import Address
 from tidewire.settings import Settings
@@ -42,6 +42,7 @@ async def _main(settings: Settings, address: Address) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     shared.hub.start()
+    tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
     tasks.repeat(lambda: _check_all(shared), 1)
     tasks.repeat(ServerWatch(store).check, 1)
     SOCKETS.set_function(lambda: len(shared.connections))

@@ -19,7 +19,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from tidewire.client import AsyncClient
 from tidewire.errors import SetupError, TidewireError
-from tidewire.jsonio import Json, RawObject, checked_text, dumps, parse
+from tidewire.jsonio import Json, RawObject, dumps, parse
 from tidewire.options import MessagesRequest, Options, check_for_batch
 from tidewire_cli.terminal import note
 
@@ -37,7 +37,7 @@ class Line:
 
 
 def _read_line(data: bytes, priority: str) -> Line:
-    line = RawObject(checked_text(data), "params")
+    line = RawObject.parse(data, "params")
     custom_id, params = line.values.get("custom_id"), line.inner
     if not isinstance(custom_id, str) or not 0 < len(custom_id.strip()) <= 256:
         raise ValueError("custom_id: required, as a string of 1 to 256 characters")

@@ -4,6 +4,7 @@ A message only wakes a worker: it carries an id, and the sweep sends it again if
 """
 
 import queue
+import secrets
 import ssl
 import threading
 from typing import Any
@@ -85,9 +86,7 @@ class Sender:
                     while True:
                         while offers:
                             id, priority = offers[0]
-                            self._app.send_task(
-                                TASK, (id,), queue=priority, producer=producer, ignore_result=True
-                            )
+                            self._send(producer, id, priority)
                             del offers[0]
                             failures = 0
                         offers = self._offers.get()
@@ -100,3 +99,11 @@ class Sender:
                     while not self._offers.empty():
                         self._offers.get()
                     offers = self._offers.get()
+
+    def _send(self, producer: Any, id: str, priority: str) -> None:
+        """`send_task` without its routing, its result object and its declaring of the queue each time."""
+        amqp = self._app.amqp
+        message = amqp.create_task_message(
+            secrets.token_hex(16), TASK, (id,), ignore_result=True, argsrepr=f"('{id}',)", kwargsrepr="{}"
+        )
+        amqp.send_task_message(producer, TASK, message, queue=priority, declare=[], retry=False)

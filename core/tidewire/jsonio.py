@@ -2,8 +2,7 @@
 
 import json
 import re
-from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import orjson
 
@@ -11,8 +10,7 @@ Json = dict[str, Any]
 
 MAX_DEPTH = 200
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _PUNCTUATION = re.compile(r"[ \t\r\n]*([{}:,]?)[ \t\r\n]*")
 
 
@@ -38,17 +36,23 @@ def loads(data: bytes) -> Any:
 
 def parse(data: bytes) -> Any:
     """Read JSON from outside. Whatever is wrong with it is a ValueError."""
-    return _decoder.decode(checked_text(data))
+    try:
+        value = _decoder.decode(data.decode("utf-8-sig"))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if len(data) > MAX_DEPTH * 2:
+        _check_depth(value)
+    return value
 
 
-def checked_text(data: bytes) -> str:
-    """Decode a JSON document, refusing one that is nested too deeply to parse and write again."""
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
-        skeleton = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-        brackets = b"".join(skeleton.split(b'"')[::2])
-        if max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > MAX_DEPTH:
-            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    return data.decode("utf-8-sig")
+def _check_depth(value: Any) -> None:
+    """Refuse what is nested too deeply to be written again."""
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        members = (node.values() if type(node) is dict else node for node in level)
+        if not (level := [item for items in members for item in items if type(item) in (dict, list)]):
+            return
+    raise ValueError(_TOO_DEEP)
 
 
 def _expect(text: str, at: int, marks: str) -> tuple[str, int]:
@@ -90,6 +94,16 @@ class RawObject:
             raise json.JSONDecodeError("Extra data", text, at)
         self._span: slice = slice(text.index("{", _start or 0), text.index("}", end) + 1)
         self._edited = False
+
+    @classmethod
+    def parse(cls, data: bytes, inner: str | None = None) -> Self:
+        """Read an object from outside, as `parse` does."""
+        try:
+            found = cls(data.decode("utf-8-sig"), inner)
+        except RecursionError:
+            raise ValueError(_TOO_DEEP) from None
+        _check_depth(found.values)
+        return found
 
     def _source(self, name: str) -> str:
         source = self._sources[name]

@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
 import secrets
 import socket
 import sys
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import structlog
 
+from tidewire import memory
 from tidewire.errors import SetupError, Unavailable
 from tidewire.settings import Settings
 
@@ -38,7 +39,7 @@ class Address:
 
 
 def prepare(settings: Settings, service: str) -> None:
-    """Log JSON lines to stderr, raise the open-file limit and calm the garbage collector."""
+    """Log JSON lines to stderr, raise the open-file limit and tune the allocators."""
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     processors: list[Any] = [
         lambda _logger, _method, entry: {"service": service, **entry},
@@ -60,8 +61,7 @@ def prepare(settings: Settings, service: str) -> None:
     logging.captureWarnings(True)
 
     raise_open_file_limit()
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    memory.tune()
 
 
 def raise_open_file_limit() -> None:
@@ -104,6 +104,13 @@ async def persistently(call: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(0.2)
 
 
+async def next_beat(period_s: float) -> None:
+    """Sleep until the clock's next multiple of a period, so that a process's chores share a wake-up."""
+    # Timers may fire a moment early, which mustn't make the same beat count twice.
+    early_s = 0.005
+    await asyncio.sleep(period_s and period_s + early_s - (time.monotonic() + early_s) % period_s)
+
+
 class Tasks:
     """Background tasks that are kept alive, logged when they fail and cancelled together."""
 
@@ -119,7 +126,7 @@ class Tasks:
         task.add_done_callback(self._done)
         return task
 
-    def repeat(self, step: Callable[[], Awaitable[object]], pause_s: float) -> None:
+    def repeat(self, step: Callable[[], Awaitable[object]], period_s: float) -> None:
         """Run `step` for ever. No failure of one round stops the next."""
 
         async def loop() -> None:
@@ -129,7 +136,7 @@ class Tasks:
                 except Exception as error:
                     _report(error)
                     await asyncio.sleep(0.2)
-                await asyncio.sleep(pause_s)
+                await next_beat(period_s)
 
         self.spawn(loop())
 

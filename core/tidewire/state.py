@@ -1,6 +1,6 @@
 """What a generation has done so far: its messages, attempts and tool calls. No I/O.
 
-Every change to the messages goes through `emit`, which also queues the event for viewers. So what is
+Every change to the messages is emitted, which also queues the event for viewers. So what is
 stored and what viewers fold can't drift apart.
 """
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from tidewire import usage
-from tidewire.events import reset
+from tidewire.events import block_delta, reset
 from tidewire.fold import Draft, Fold, text_of
 from tidewire.jsonio import Json, dumps, loads
 from tidewire.unfold import unfold
@@ -58,6 +58,11 @@ class State:
     def emit(self, event: Json) -> None:
         self.fold.apply(event)
         self.pending.append(event)
+
+    def emit_piece(self, index: int, kind: str, piece: str) -> None:
+        """A delta that its block is known to take, so that the fold's checks can be skipped."""
+        self.fold.drafts[-1].blocks[index].pieces.append(piece)
+        self.pending.append(block_delta(index, kind, piece))
 
     @property
     def unfinished(self) -> Draft | None:

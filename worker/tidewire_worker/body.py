@@ -6,23 +6,17 @@ This is the one place that relies on aiohttp's internals, which is why its minor
 import asyncio
 import contextlib
 import socket
-from collections import deque
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import aiohttp
+
+from tidewire_worker.loop import StreamLoop
 
 _DOZE_BYTES = 32 * 1024
 
 
-class _Borrowed(socket.socket):
-    """Another owner's descriptor. uvloop's own handle builds a socket object each time it sets an option."""
-
-    def __del__(self) -> None:
-        self.detach()
-
-
-class _Pieces(deque[bytes]):
+class _Pieces(list[bytes]):
     __slots__ = ("deliver", "soon")
 
     deliver: Callable[[], None]
@@ -33,7 +27,7 @@ class _Collector(aiohttp.StreamReader):
     """Takes what aiohttp's parser finds, without the bookkeeping for a reader who pulls."""
 
     __slots__ = ()
-    _buffer: _Pieces
+    _buffer: _Pieces  # type: ignore[assignment]
 
     def feed_data(self, data: bytes, size: int = 0) -> bool:
         pieces = self._buffer
@@ -42,25 +36,23 @@ class _Collector(aiohttp.StreamReader):
         pieces.append(data)
         return False
 
-    def begin_http_chunk_receiving(self) -> None:
-        pass
-
-    def end_http_chunk_receiving(self) -> None:
-        pass
+    # Called for each delta, and the cheapest thing to call is a type.
+    begin_http_chunk_receiving = end_http_chunk_receiving = tuple  # type: ignore[assignment]
 
 
 class Body:
-    """Pushes bytes to a callback, from a socket that can be told not to wake us until the window ends.
+    """Pushes bytes to a callback. While it dozes, its socket wakes nobody and is read by `poll`.
 
     Even then, an error or a closed connection arrives at once, and after all the bytes before it.
     """
 
-    __slots__ = ("_handle", "_outcome", "_pieces", "_response", "_sink", "_socket", "dozing", "ended")
+    __slots__ = ("_fd", "_outcome", "_pieces", "_readers", "_response", "_sink", "_socket", "dozing", "ended")
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
-        self._socket: _Borrowed | None = None
-        self._handle: Any = None
+        self._socket: socket.socket | None = None
+        self._fd = -1
+        self._readers = cast(StreamLoop, asyncio.get_running_loop()).readers
         self.dozing = False
         self.ended: asyncio.Task[None] | None = None  # done at the response's very end, or when it is closed
 
@@ -69,7 +61,7 @@ class Body:
         content, loop = self._response.content, asyncio.get_running_loop()
         if type(content) is not aiohttp.StreamReader:  # there is no body at all
             return False
-        self._borrow_socket()
+        self._find_socket()
         self._sink: Callable[[bytes], bool] | None = sink
         self._outcome: asyncio.Future[bool] = loop.create_future()
         pieces = self._pieces = _Pieces([content._read_nowait(-1)])
@@ -83,6 +75,14 @@ class Body:
         finally:
             self._sink = None
             self.doze(False)
+
+    def poll(self) -> bool:
+        """Deliver what the socket has held back. Returns whether the sink wants more."""
+        if read := self._readers.get(self._fd):
+            self._pieces.append(b"")  # so that the collector doesn't schedule a delivery too
+            read()
+            self._deliver()
+        return not self._outcome.done()
 
     def _deliver(self) -> None:
         data = b"".join(self._pieces)
@@ -109,24 +109,19 @@ class Body:
         else:
             self._outcome.set_result(False)
 
-    def _borrow_socket(self) -> None:
+    def _find_socket(self) -> None:
         connection = self._response.connection
-        if connection and connection.transport:
-            handle = self._handle = connection.transport.get_extra_info("socket")
-            if handle and handle.fileno() >= 0:
-                self._socket = _Borrowed(handle.family, handle.type, handle.proto, handle.fileno())
-                connection.add_callback(self._release)
+        if connection and connection.transport and (found := connection.transport.get_extra_info("socket")):
+            self._socket, self._fd = found, found.fileno()
+            connection.add_callback(self._release)
 
     def doze(self, dozing: bool) -> None:
-        # Once the owner has closed the descriptor, its number may be another connection's.
-        if dozing != self.dozing and self._socket is not None and self._handle.fileno() >= 0:
+        if dozing != self.dozing and self._socket is not None:
             self.dozing = dozing
-            try:
+            with contextlib.suppress(OSError):  # it has just been closed
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _DOZE_BYTES if dozing else 1)
-            except OSError:
-                self._socket = None
 
     def _release(self) -> None:
         """The connection is going back to the pool, where it must wake for the next response."""
         self.doze(False)
-        self._socket = None
+        self._socket, self._fd = None, -1

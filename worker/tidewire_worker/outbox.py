@@ -18,6 +18,8 @@ from tidewire_worker.body import Body
 from tidewire_worker.windows import TICKS_PER_WINDOW, WindowClock
 
 _COMPACT_EVERY = 64
+# A look at a silent socket costs far less than being woken by it, so a slow stream goes on dozing.
+_QUIET_TICKS = 10
 
 
 class ClaimLost(Exception):
@@ -44,8 +46,8 @@ class Outbox:
         self._order = claim.record.order
         self._clock = clock
         self._on_due = on_due
-        self._in_window = self._waiting = False
-        self._window_end = 0
+        self._looking = False  # whether the clock will call `_look`
+        self._quiet_ticks = 0
         self._state_changed = False
         self._compact_at = _COMPACT_EVERY
         self._unsent: list[asyncio.Future[int]] = []
@@ -53,40 +55,34 @@ class Outbox:
 
     def push(self, *, at_once: bool = False) -> None:
         """There are pending events."""
-        if self._in_window:
-            if at_once:
-                self._on_due(self)
-            if self.body:
-                self.body.doze(True)
-            if len(self.state.pending) > self._compact_at:
-                self.state.pending = merge(self.state.pending)
-                self._compact_at = len(self.state.pending) * 2 + _COMPACT_EVERY
-        elif (tick := self._clock.tick()) == self._window_end or at_once:
-            self._start_window(tick)
-        elif not self._waiting:
-            self._waiting = True
-            self._clock.at(self._clock.next_tick(), self._send_waiting)
-
-    def _start_window(self, tick: int) -> None:
-        self._in_window, self._window_end = True, tick + TICKS_PER_WINDOW
-        self._clock.at(self._window_end, self._end_window)
-        self._on_due(self)
-        if self.body:
+        if at_once:
+            self._on_due(self)
+        if not self._looking:
+            self._looking = True
+            tick = self._clock.tick() + TICKS_PER_WINDOW if at_once else self._clock.next_tick()
+            self._clock.at(tick, self._look)
+        if self.body and not self.body.dozing:
             self.body.doze(True)
+        if len(self.state.pending) > self._compact_at:
+            self.state.pending = merge(self.state.pending)
+            self._compact_at = len(self.state.pending) * 2 + _COMPACT_EVERY
 
-    def _end_window(self) -> None:
-        self._in_window = False
-        if self.body and self.body.dozing:
-            self.body.doze(False)
-            if self.state.pending:  # give the socket a moment to add what it has held back
-                asyncio.get_running_loop().call_later(0.002, self._send_waiting)
+    def _look(self, tick: int) -> None:
+        """A window has ended. Send what there is and start the next, or else wait for more."""
+        body = self.body
+        if body and body.dozing and not body.poll():
+            self._looking = False  # the attempt is over, and its run will store the rest
+        elif self.state.pending:
+            self._on_due(self)
+            self._quiet_ticks = 0
+            self._clock.at(tick + TICKS_PER_WINDOW, self._look)
+        elif body and body.dozing and self._quiet_ticks < _QUIET_TICKS:
+            self._quiet_ticks += 1
+            self._clock.at(tick + 1, self._look)
         else:
-            self._send_waiting()
-
-    def _send_waiting(self) -> None:
-        self._waiting = False
-        if self.state.pending and not self._in_window:
-            self._start_window(self._clock.tick())
+            self._looking, self._quiet_ticks = False, 0
+            if body:
+                body.doze(False)
 
     def save_soon(self) -> None:
         """Store the state with the next frame, or at the next tick if there is none to wait for."""
@@ -94,8 +90,8 @@ class Outbox:
             self._state_changed = True
             self._clock.at(self._clock.next_tick(), self._save_now)
 
-    def _save_now(self) -> None:
-        if self._state_changed and not (self._in_window and self.state.pending):
+    def _save_now(self, _tick: int) -> None:
+        if self._state_changed and not (self._looking and self.state.pending):
             self._on_due(self)
 
     async def save(self, then: Retry | End | None = None, *, durable: bool = False) -> bool:

@@ -100,7 +100,7 @@ class Reader:
         except ValueError:
             return False
         self._spend(max(len(escaped), len(chunk) // 10))
-        self._state.emit(block_delta(index, kind, text))
+        self._state.emit_piece(index, kind, text)
         return True
 
     def _spend(self, size: int) -> None:
@@ -183,7 +183,8 @@ class Reader:
             kind = event["delta"].get("type")
             if kind == "text_delta" and not self._spoke and event["delta"].get("text"):
                 self._spoke = self._at_once = True
-            if kind in ("thinking_delta", "input_json_delta") or (kind == "text_delta" and self._spoke):
+            takes = self._state.fold.drafts[-1].blocks[event["index"]].takes
+            if takes and kind == takes and (kind != "text_delta" or self._spoke):
                 self._latest = (int(event["index"]), kind)
             # While the first text may be next, the socket stays awake for it.
             dozes = self._spoke or kind == "input_json_delta"

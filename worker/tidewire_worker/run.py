@@ -11,10 +11,11 @@ import structlog
 
 from tidewire.errors import TidewireError
 from tidewire.history import client_calls
-from tidewire.process import Tasks
+from tidewire.process import Tasks, persistently
 from tidewire.recovery import End, Failure, Retry, recover
 from tidewire.state import State, output_bytes
 from tidewire.store.library import Store
+from tidewire.store.records import fetch_prompt
 from tidewire_worker import bodies, metrics
 from tidewire_worker.attempt import Attempt
 from tidewire_worker.continuation import Continuation
@@ -119,6 +120,8 @@ class Run:
 
     async def _advance(self) -> Retry | End:
         state = self._state
+        if self._prompt is None:
+            self._prompt = await persistently(lambda: fetch_prompt(self._services.store, self._record.id))
         if self._prompt is None:
             return _failed("api_error", "Redis lost this generation's request. Turn off eviction.")
         tools = self._services.toolbox.pick(self._record.options.get("run_tools", []))

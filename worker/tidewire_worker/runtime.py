@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import gc
 import math
 
 import structlog
 
+from tidewire import memory
 from tidewire import metrics as shared_metrics
 from tidewire.errors import Unavailable
 from tidewire.options import Priority
@@ -43,12 +43,6 @@ def slot_limits(concurrency: int, priorities: list[Priority]) -> dict[str, int]:
     }
 
 
-async def _collect_garbage() -> None:
-    """A failed attempt leaves cycles that hold its prompt. They are too few to trigger a collection."""
-    await asyncio.sleep(60)
-    gc.collect()
-
-
 class Runtime:
     def __init__(self, store: Store, toolbox: Toolbox, concurrency: int, priorities: list[Priority]) -> None:
         self._name = unique_name()
@@ -81,12 +75,12 @@ class Runtime:
         tasks.repeat(control.listen, 0.2)
         tasks.repeat(self._writer.write, 0)
         tasks.repeat(self._heartbeat, 1)
-        tasks.repeat(_collect_garbage, 0)
+        tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
         Sweeper(store, tasks, self._writer.check_results).start()
         if self._settings.webhook_secret:
             tasks.repeat(self._webhooks.send_due, 0.25)
         if "batch" in self._priorities:
-            tasks.repeat(self._take_batches, 0.25)
+            tasks.repeat(self._batches.take_due, 1)
 
     async def open(self) -> None:
         """Celery is taking messages, so the slots can be advertised."""
@@ -149,17 +143,13 @@ class Runtime:
             self._cancel(id)
         self._writer.forget_old_results()
 
-    async def _take_batches(self) -> None:
-        if not self._stopping:
-            await self._batches.take_due()
-
     def hurry(self) -> None:
         """Cut the grace period short."""
         self._hurry.set()
 
     async def drain(self) -> None:
         """Take no more work, finish what fits in the grace period, and hand the rest over."""
-        self._stopping = True
+        self._stopping = self._batches.stopping = True
         log.info("worker stopping", running=len(self._runs))
         self._tasks.spawn(self._heartbeat())
         await self._until_idle(max(self._settings.shutdown_grace_s, 0.2))

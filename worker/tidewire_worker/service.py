@@ -13,8 +13,7 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-import uvloop
-from celery import bootsteps, signals
+from celery import signals
 from celery.worker import state as celery_state
 
 from tidewire import broker, process
@@ -22,34 +21,12 @@ from tidewire.options import Priority
 from tidewire.settings import Settings
 from tidewire.store.library import Store
 from tidewire_worker import upstream
+from tidewire_worker.loop import StreamLoop
 from tidewire_worker.runtime import Runtime
+from tidewire_worker.steps import RetireIdleThreads, StayAlert
 from tidewire_worker.tools.toolbox import Toolbox
 
 T = TypeVar("T")
-
-
-class _StayAlert(bootsteps.StartStopStep):
-    """Celery sees a freed slot only when its loop wakes, and waits up to 30 s between reconnections."""
-
-    _timer: Any = None
-
-    def create(self, consumer: Any) -> None:
-        connect = consumer.ensure_connected
-
-        def ensure_connected(connection: Any) -> Any:
-            connection.ensure_connection(
-                interval_start=0.2, interval_step=0, callback=celery_state.maybe_shutdown
-            )
-            return connect(connection)
-
-        def wake_while_full(arriving: int = 0) -> None:
-            if self._timer:
-                self._timer.cancel()
-            if len(celery_state.reserved_requests) + arriving >= consumer.pool.num_processes:
-                self._timer = consumer.hub.call_later(0.01, wake_while_full)
-
-        consumer.ensure_connected = ensure_connected
-        signals.task_received.connect(lambda **_: wake_while_full(1), weak=False)
 
 
 def serve(settings: Settings, concurrency: int, priorities: list[Priority], address: process.Address) -> None:
@@ -57,7 +34,7 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
     toolbox = Toolbox(settings)
     app = broker.make_app(settings)
     store = Store(settings, broker.Sender(app))
-    loop = uvloop.new_event_loop()
+    loop = StreamLoop()
     threading.Thread(target=loop.run_forever, name="streams", daemon=True).start()
 
     def on_loop(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
@@ -90,7 +67,7 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
 
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_ready.connect(lambda **_: on_loop(runtime.open()), weak=False)
-    app.steps["consumer"].add(_StayAlert)
+    app.steps["consumer"].update((StayAlert, RetireIdleThreads))
     worker = app.Worker(
         hostname=f"{settings.prefix}-{os.getpid()}@{socket.gethostname()}",
         pool_cls="threads",

@@ -1,6 +1,7 @@
 """The Messages API, and the optional second one."""
 
 import asyncio
+from functools import lru_cache
 from typing import NamedTuple
 
 import httpx
@@ -38,6 +39,21 @@ def check_settings(settings: Settings) -> None:
         )
 
 
+@lru_cache(maxsize=64)
+def _headers(host: bytes, key: str, api_headers: str) -> list[tuple[bytes, bytes]]:
+    version, beta = api_headers.split("\t")
+    headers = {
+        "host": host.decode(),
+        "anthropic-version": version,
+        "anthropic-beta": beta,
+        "x-api-key": key,
+        "content-type": "application/json",
+        "accept-encoding": "identity",
+        "user-agent": "tidewire",
+    }
+    return [(name.encode(), value.encode()) for name, value in headers.items() if value]
+
+
 class Upstream:
     def __init__(self, settings: Settings) -> None:
         self.bases = [(settings.upstream_url, settings.upstream_key)]
@@ -47,7 +63,6 @@ class Upstream:
         # Silence and total time are watched by the caller, at less cost than a timer for each read.
         self._timeouts = {"timeout": {"connect": settings.connect_timeout_s}}
         self._client = StreamingClient(limits=httpx.Limits(max_connections=None, keepalive_expiry=30))
-
         self._turnstile = asyncio.Semaphore(_STARTS_PER_TURN)
 
     def routes(self, plan: Plan) -> list[Route]:
@@ -58,7 +73,7 @@ class Upstream:
         self,
         upstream: int,
         api_headers: str,
-        body: bytes | None,
+        body: bytes,
         path: str | None = None,
         method: str = "POST",
     ) -> httpx.Response:
@@ -66,23 +81,16 @@ class Upstream:
         # A few for each turn of the event loop, so that a burst of TLS handshakes can't stall the rest.
         async with self._turnstile:
             await asyncio.sleep(0)
-        base, key = self.bases[upstream]
-        version, beta = api_headers.split("\t")
-        headers = {
-            "anthropic-version": version,
-            "anthropic-beta": beta,
-            "x-api-key": key,
-            "content-type": "application/json",
-            "accept-encoding": "identity",
-            "user-agent": "tidewire",
-        }
+        url = httpx.URL(self.bases[upstream][0] + path) if path else self._messages_urls[upstream]
+        headers = [
+            *_headers(url.netloc, self.bases[upstream][1], api_headers),
+            (b"content-length", b"%d" % len(body)),
+        ]
+        # Given a stream, httpx takes the headers as they are.
         request = httpx.Request(
-            method,
-            base + path if path else self._messages_urls[upstream],
-            headers={name: value for name, value in headers.items() if value},
-            content=body,
-            extensions=self._timeouts,
+            method, url, headers=headers, stream=httpx.ByteStream(body), extensions=self._timeouts
         )
+        request.read()
         response = await self._client.send(request, stream=True)
         # httpx's wrapper of the stream makes a cycle, which would keep the prompt until a full collection.
         response.stream = response.extensions["stream"]

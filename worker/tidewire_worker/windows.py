@@ -14,7 +14,7 @@ class WindowClock:
     def __init__(self, window_s: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._tick_s = window_s / TICKS_PER_WINDOW
-        self._due: dict[int, list[Callable[[], None]]] = {}
+        self._due: dict[int, list[Callable[[int], None]]] = {}
 
     def tick(self) -> int:
         """The tick that has just passed, or else the next."""
@@ -23,7 +23,8 @@ class WindowClock:
     def next_tick(self) -> int:
         return math.floor(self._loop.time() / self._tick_s) + 1
 
-    def at(self, tick: int, callback: Callable[[], None]) -> None:
+    def at(self, tick: int, callback: Callable[[int], None]) -> None:
+        """The callback is given the tick that it counts as, which is later if the process is behind."""
         waiting = self._due.get(tick)
         if waiting is None:
             waiting = self._due[tick] = []
@@ -31,5 +32,6 @@ class WindowClock:
         waiting.append(callback)
 
     def _fire(self, tick: int) -> None:
+        now = max(tick, self.tick())
         for callback in self._due.pop(tick):
-            callback()
+            callback(now)

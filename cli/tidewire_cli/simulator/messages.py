@@ -102,6 +102,8 @@ class Messages:
         script, fault, entry = self.admit(
             body, raw, {name.lower(): value for name, value in request.headers.items()}
         )
+        if tls := request.get_extra_info("ssl_object"):
+            entry["tls_resumed"] = tls.session_reused
         try:
             if script.delay:
                 await asyncio.sleep(script.delay)

@@ -27,7 +27,7 @@ class Topic:
     def remove(self, viewer: Viewer) -> None:
         if cohort := viewer.cohort:
             cohort.remove(viewer)
-            if cohort.empty and self.cohorts.get(cohort.cursor) is cohort:
+            if not cohort.viewers and self.cohorts.get(cohort.cursor) is cohort:
                 del self.cohorts[cohort.cursor]
 
     def advance(self, cohort: Cohort, cursor: bytes, events: bytes) -> Cohort | None:
@@ -37,7 +37,7 @@ class Topic:
         cohort.send(self.raw_id, events)
         if cursor.endswith(b".end"):
             self.dismiss(cohort, None)
-        if cohort.empty:
+        if not cohort.viewers:
             return None
         there = self.cohorts.setdefault(cursor, cohort)
         if there is not cohort:

@@ -31,8 +31,7 @@ class Style(NamedTuple):
         )
 
 
-# Tuples hold their items inline. With thousands of streams, each object on this path is a cache miss.
-Writers = tuple[tuple[Style, *tuple[Write, ...]], ...]
+Writers = tuple[tuple[Style, tuple[Write, ...]], ...]
 
 
 class Viewer:
@@ -59,26 +58,24 @@ class Viewer:
 class Cohort:
     """The viewers of one generation who are at one cursor. They share each log read."""
 
-    __slots__ = ("_writers", "cursor", "empty", "viewers")
+    __slots__ = ("_writers", "cursor", "viewers")
 
     def __init__(self, cursor: bytes) -> None:
         self.cursor = cursor
         self.viewers: dict[Viewer, None] = {}
-        self.empty = True
         self._writers: Writers | None = None
 
     def add(self, viewer: Viewer) -> None:
         self.viewers[viewer] = None
-        viewer.cohort, self._writers, self.empty = self, None, False
+        viewer.cohort, self._writers = self, None
 
     def remove(self, viewer: Viewer) -> None:
         del self.viewers[viewer]
         viewer.cursor, viewer.cohort, self._writers = self.cursor, None, None
-        self.empty = not self.viewers
 
     def send(self, id: bytes, events: bytes) -> None:
         """Write the frame at this cohort's cursor. A write may remove viewers; they still get this frame."""
-        for style, *writes in self._writers or self._group_writers():
+        for style, writes in self._writers or self._group_writers():
             if data := style.encode(id, self.cursor, events):
                 for write in writes:
                     write(data)
@@ -87,5 +84,5 @@ class Cohort:
         by_style: dict[Style, list[Write]] = {}
         for viewer in self.viewers:
             by_style.setdefault(viewer.style, []).append(viewer.write)
-        self._writers = tuple((style, *writes) for style, writes in by_style.items())
+        self._writers = tuple((style, tuple(writes)) for style, writes in by_style.items())
         return self._writers

@@ -36,7 +36,7 @@ class Claim:
     token: bytes
     seq: int | None = None  # None for a batch member, whose one write goes wherever the log ends
     cursor: bytes = cursors.START
-    prompt: bytes | None = None
+    prompt: bytes | None = None  # only a small one comes with the claim
     route: int = 0
     alone: bool = False
     over_budget: bool = False

@@ -10,6 +10,8 @@ from tidewire.jsonio import Json, dumps
 from tidewire.store.library import Store
 from tidewire.store.records import FORMAT, Plan, Record, dump_options, fetch
 
+_UPLOAD_MS = 60_000
+
 
 class Busy(TidewireError):
     def __init__(self, live: str) -> None:
@@ -41,7 +43,12 @@ async def create(store: Store, plan: Plan, options: Json, prompt: bytes, once: I
         "options": dump_options(options),
     }
     queued = dumps([{"type": "generation.queued", "display": options.get("display")}])
-    match await store.run("create", params, fields["plan"], fields["options"], prompt, queued, durable=True):
+    link = store.prompt_link
+    upload = link.call("SET", store.keys("upload", id=id), prompt, "PX", _UPLOAD_MS)
+    upload.add_done_callback(lambda sent: sent.exception())  # if it fails, so does the create behind it
+    match await store.run(
+        "create", params, fields["plan"], fields["options"], queued, link=link, durable=True
+    ):
         case [b"created", order]:
             return Record(id, fields | {"order": order})
         case [b"repeat", first]:

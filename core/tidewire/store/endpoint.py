@@ -8,12 +8,12 @@ from weakref import WeakSet
 
 import hiredis
 from redis.asyncio import ConnectionPool, Sentinel
-from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from tidewire.errors import SetupError
+from tidewire.store.wire import Wire
 
 CONNECT_TIMEOUT_S = 2
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError, hiredis.ProtocolError)
@@ -44,37 +44,6 @@ class SentinelUrl:
             raise SetupError(f"A Sentinel URL has the form {cls.__doc__}") from None
         secret = dict(parse_qsl(query)).get("sentinel_password")
         return cls(sentinels, master, db, unquote(username) or None, unquote(password) or None, secret)
-
-
-class Wire:
-    """A connection that redis-py has opened and logged in, then read in bulk with hiredis.
-
-    redis-py's own calls cost several times more per reply, and its pub/sub hides reconnections.
-    """
-
-    def __init__(self, connection: AbstractConnection) -> None:
-        assert connection._reader and connection._writer
-        self._connection = connection  # it closes the socket when it is collected
-        self._stream, self._transport = connection._reader, connection._writer.transport
-        self._parser = hiredis.Reader()
-
-    def write(self, data: bytes) -> None:
-        if self._transport.is_closing():
-            raise ConnectionError("the connection is closed")
-        self._transport.write(data)
-
-    async def read(self) -> list[Any]:
-        """Wait for bytes, and return the replies that they complete, if any."""
-        if not (data := await self._stream.read(1 << 20)):
-            raise ConnectionError("Redis closed the connection")
-        self._parser.feed(data)
-        replies = []
-        while (reply := self._parser.gets()) is not False:
-            replies.append(reply)
-        return replies
-
-    def close(self) -> None:
-        self._transport.abort()
 
 
 class Endpoint:

@@ -9,6 +9,7 @@ TEMPLATES = {
     # One generation. Nothing unfinished expires; `finish` sets each expiry.
     "record": "gen:{id}",  # hash; until expires_at
     "prompt": "prompt:{id}",  # string; until completion, else with the record so that it can be retried
+    "upload": "upload:{id}",  # string: a prompt on its way in; until its create, or 1 minute
     "log": "log:{id}",  # stream of frames; until some minutes after the end
     "idempotency": "idempotency:{tenant}:{digest}",  # string "id body-digest"; with the record
     "index": "index:{tenant}:{status}:{scope}",  # zset id -> order; emptied by the sweep

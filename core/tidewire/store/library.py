@@ -10,9 +10,10 @@ import hiredis
 
 from tidewire.jsonio import Json, dumps
 from tidewire.settings import Settings
-from tidewire.store.endpoint import CONNECT_TIMEOUT_S, Endpoint, Wire
+from tidewire.store.endpoint import CONNECT_TIMEOUT_S, Endpoint
 from tidewire.store.keys import Keys
 from tidewire.store.link import Arg, Link, pack
+from tidewire.store.wire import Wire
 
 # Helpers, each using only those before it. Every file in `lua/operations` follows them.
 _HELPERS = ("base", "frames", "accounts", "pace", "lanes", "admit", "finish")
@@ -40,9 +41,11 @@ class Store:
         self.keys = Keys(settings.prefix)
         self.endpoint = Endpoint(settings.redis_url)
         self.replicas = 0
+        self.on_due: Callable[[float], None] = lambda _: None  # told in how many seconds to sweep
         self._on_offers = on_offers
         self._name, self._code = _source(self.keys)
         self.link = self.new_link()
+        self.prompt_link = self.new_link()  # so that nothing else waits behind megabytes
 
     def new_link(self, timeout_s: float = 3) -> Link:
         """A connection of its own, for a duty that mustn't wait behind others."""
@@ -51,12 +54,9 @@ class Store:
     async def _connect(self) -> Wire:
         wire = await self.endpoint.connect()
         try:
-            wire.write(pack("FUNCTION", "LOAD", self._code))
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                while not (replies := await wire.read()):
-                    pass
+            (reply,) = await wire.exchange([pack("FUNCTION", "LOAD", self._code)], CONNECT_TIMEOUT_S)
             # A full Redis refuses the load, but may well have the library already.
-            problem = str(replies[0]) if isinstance(replies[0], hiredis.ReplyError) else None
+            problem = str(reply) if isinstance(reply, hiredis.ReplyError) else None
             if problem and "already exists" not in problem and not problem.startswith("OOM"):
                 raise ConnectionError(f"loading Tidewire's functions (Redis 7 or later): {problem[:200]}")
         except BaseException:
@@ -75,11 +75,13 @@ class Store:
         named = dumps({name: value for name, value in params.items() if value is not None})
         reply = link.call("FCALL", f"{self._name}_{operation}", 0, named, *blobs)
         if durable and self.replicas:
-            (result, offers), _ = await asyncio.gather(reply, link.call("WAIT", 1, _REPLICA_WAIT_MS))
+            (result, offers, due_ms), _ = await asyncio.gather(reply, link.call("WAIT", 1, _REPLICA_WAIT_MS))
         else:
-            result, offers = await reply
+            result, offers, due_ms = await reply
         if offers and self._on_offers:
             self._on_offers([(id.decode(), priority.decode()) for id, priority in offers])
+        if due_ms is not None:
+            self.on_due(due_ms / 1000)
         return result
 
 

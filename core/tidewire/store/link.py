@@ -12,7 +12,8 @@ from typing import Any
 import hiredis
 
 from tidewire.errors import Unavailable
-from tidewire.store.endpoint import CONNECTION_ERRORS, Wire
+from tidewire.store.endpoint import CONNECTION_ERRORS
+from tidewire.store.wire import Wire
 
 Arg = bytes | str | int | float
 
@@ -62,12 +63,12 @@ class Link:
             commands.append(command)
             waiting.append(reply)
             size += len(command)
-        payload = b"".join(commands)
+        silence_s = self._timeout_s + size / _SLOWEST_BYTES_PER_S
         try:
             try:
-                replies = await self._exchange(payload, len(waiting))
+                replies = await self._exchange(commands, silence_s)
             except CONNECTION_ERRORS:
-                replies = await self._exchange(payload, len(waiting))
+                replies = await self._exchange(commands, silence_s)
         except CONNECTION_ERRORS as error:
             # Those still queued would only wait out the same failure.
             waiting += [reply for _, reply in self._queue]
@@ -81,14 +82,10 @@ class Link:
             else:
                 future.set_result(value)
 
-    async def _exchange(self, payload: bytes, count: int) -> list[Any]:
+    async def _exchange(self, commands: list[bytes], silence_s: float) -> list[Any]:
         try:
             wire = self._wire = self._wire or await self._connect()
-            wire.write(payload)
-            replies: list[Any] = []
-            while len(replies) < count:
-                async with asyncio.timeout(self._timeout_s + len(payload) / _SLOWEST_BYTES_PER_S):
-                    replies += await wire.read()
+            replies = await wire.exchange(commands, silence_s)
             for reply in replies:
                 if type(reply) is hiredis.ReplyError and str(reply).startswith(_TRY_AGAIN):
                     raise ConnectionError(str(reply))
@@ -99,6 +96,7 @@ class Link:
 
 
 def _unavailable(cause: BaseException) -> Unavailable:
-    error = Unavailable("Redis isn't answering; try again shortly.")
+    problem = "is full" if str(cause).startswith("OOM") else "isn't answering"
+    error = Unavailable(f"Redis {problem}; try again shortly.")
     error.__cause__ = cause
     return error

@@ -116,4 +116,4 @@ async def fetch_plan(store: Store, id: str) -> Plan:
 
 
 async def fetch_prompt(store: Store, id: str) -> bytes | None:
-    return cast(bytes | None, await store.link.call("GET", store.keys("prompt", id=id)))
+    return cast(bytes | None, await store.prompt_link.call("GET", store.keys("prompt", id=id)))

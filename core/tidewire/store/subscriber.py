@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
+from typing import Any
 
-from tidewire.store.endpoint import CONNECTION_ERRORS, Endpoint, Wire
+from tidewire.process import next_beat
+from tidewire.store.endpoint import CONNECTION_ERRORS, Endpoint
 from tidewire.store.link import pack
+from tidewire.store.wire import Wire
 
 _SILENCE_S = 3
 
@@ -28,7 +30,6 @@ class Subscriber:
         self._on_listening = on_listening
         self._channels: set[bytes] = set()
         self._wire: Wire | None = None
-        self._heard = 0.0
 
     def add(self, channel: bytes) -> None:
         self._channels.add(channel)
@@ -51,27 +52,26 @@ class Subscriber:
             try:
                 if self._channels:
                     self._send("SUBSCRIBE", *self._channels)
-                while True:
-                    replies = await wire.read()
-                    self._heard = time.monotonic()
-                    for reply in replies:
-                        if type(reply) is not list:
-                            if isinstance(reply, Exception):
-                                return
-                        elif reply[0] == b"message":
-                            self._on_message(reply[1], reply[2])
-                        elif reply[0] == b"subscribe":
-                            self._on_listening(reply[1])
+                await wire.listen(self._take)
             finally:
                 watchdog.cancel()
                 wire.close()
                 self._wire = None
 
+    def _take(self, reply: Any) -> None:
+        if type(reply) is not list:
+            if isinstance(reply, Exception):
+                raise ConnectionError(str(reply))
+        elif reply[0] == b"message":
+            self._on_message(reply[1], reply[2])
+        elif reply[0] == b"subscribe":
+            self._on_listening(reply[1])
+
     async def _watch(self, wire: Wire) -> None:
-        unanswered = 0
-        while unanswered < _SILENCE_S:
-            asked = time.monotonic()
+        silent_s = 0
+        while silent_s < _SILENCE_S:
+            heard = wire.heard
             self._send("PING")
-            await asyncio.sleep(1)
-            unanswered = 0 if self._heard > asked else unanswered + 1
+            await next_beat(1)
+            silent_s = silent_s + 1 if wire.heard == heard else 0
         wire.close()

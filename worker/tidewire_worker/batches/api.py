@@ -25,7 +25,7 @@ class BatchApi:
         self._headers = api_headers
 
     @contextlib.asynccontextmanager
-    async def _open(self, method: str, path: str, body: bytes | None = None) -> AsyncIterator[httpx.Response]:
+    async def _open(self, method: str, path: str, body: bytes = b"") -> AsyncIterator[httpx.Response]:
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 response = await self._upstream.send(0, self._headers, body, path, method)
@@ -40,7 +40,7 @@ class BatchApi:
                 "malformed", "upstream_protocol_error", "The Batches API's reply isn't JSON."
             ) from None
 
-    async def _json(self, method: str, path: str, body: bytes | None = None) -> Json:
+    async def _json(self, method: str, path: str, body: bytes = b"") -> Json:
         async with self._open(method, path, body) as response, asyncio.timeout(_CALL_TIMEOUT_S):
             return dict(parse(await read_at_most(response, _REPLY_BYTES)))
 

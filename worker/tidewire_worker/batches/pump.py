@@ -1,5 +1,7 @@
 """Gather waiting generations into batches, and take each batch's next step when it is due."""
 
+import asyncio
+
 from tidewire.process import Tasks
 from tidewire.store.claims import new_token
 from tidewire.store.library import Store, as_dict
@@ -18,9 +20,14 @@ class BatchPump:
         self._store = store
         self._upstream = upstream
         self._steps = Tasks()
+        self.stopping = False
 
     async def take_due(self) -> None:
-        while len(self._steps) < _STEPS_AT_ONCE:
+        """Returns once nothing more is due."""
+        while not self.stopping:
+            if len(self._steps) >= _STEPS_AT_ONCE:
+                await asyncio.sleep(0.05)
+                continue
             owner = new_token().decode()
             params = {
                 "tag": new_token().decode(),

@@ -86,9 +86,8 @@ local function admit_one(priority, models, free)
   return true
 end
 
--- Returns whether work is waiting for something other than a slot, so that it pays to look again soon.
 local function admit()
-  local free, steps, paced = nil, STEPS, false
+  local free, steps = nil, STEPS
   for _, priority in ipairs({'interactive', 'background'}) do
     local root, moved = K.lane(priority), true
     while moved do
@@ -97,16 +96,15 @@ local function admit()
       for _, models in ipairs(branches) do
         free = free or fleet_room()
         if free.any <= 0 or free[priority] <= 0 then break end
-        if steps == 0 then return true end
+        if steps == 0 then return sweep_in(0) end
         steps = steps - 1
         if admit_one(priority, models, free) then
           moved = true
         else
-          paced = true
+          sweep_in(0)
           if #branches == LANES then call('ZADD', root, 'XX', micros, models) end
         end
       end
     end
   end
-  return paced
 end

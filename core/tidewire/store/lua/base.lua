@@ -7,10 +7,13 @@ local LEASE_MS = 7000
 local DAY_MS = 86400000
 local STATUSES = {'queued', 'in_progress', 'completed', 'failed', 'cancelled'}
 
-local now, micros, offers, call
+local SOON_MS = 25
+
+local now, micros, offers, due_ms, call
 
 -- `run` gets the named parameters and the raw arguments, which count from 2. The reply is its
--- result and the generations admitted on the way, for which the caller sends Celery messages.
+-- result; the generations admitted on the way, for which the caller sends Celery messages; and in
+-- how many ms the caller should sweep, if it matters.
 -- All run when Redis is full, since running work must be able to end; `create` guards the memory.
 local function define(name, run)
   redis.register_function{
@@ -21,10 +24,15 @@ local function define(name, run)
       local time = call('TIME')
       micros = time[1] * 1000000 + time[2]
       now = math.floor(micros / 1000)
-      offers = {}
-      return {run(cjson.decode(args[1]), args) or 0, offers}
+      offers, due_ms = {}, false
+      local result = run(cjson.decode(args[1]), args)
+      return {result or 0, offers, due_ms}
     end,
   }
+end
+
+local function sweep_in(ms)
+  due_ms = math.min(due_ms or math.huge, math.max(ms, SOON_MS))
 end
 
 local function number(value)

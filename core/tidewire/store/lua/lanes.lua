@@ -42,6 +42,7 @@ end
 local function delay(g, ms)
   set_phase(g, 'delayed')
   call('ZADD', K.delayed(), now + ms, g.id)
+  sweep_in(ms)
 end
 
 local function leave_lane(path, id)

@@ -6,9 +6,12 @@
 --   cancel   its worker hasn't answered a cancel
 -- Out: 0, or {record, prompt, log length, last cursor, route, alone, over budget}.
 
+-- A larger one is worth a round trip of its own, since Lua would copy it several times over.
+local SMALL_PROMPT = 32768
+
 local function claimed(g, hold, p)
   local length, cursor = log_head(g.id)
-  local prompt = p.mode == 'offered' and call('GET', K.prompt(g.id))
+  local prompt = p.mode == 'offered' and g.bytes <= SMALL_PROMPT and call('GET', K.prompt(g.id))
   return {call('HGETALL', g.key), prompt, length, cursor, hold.route or 0, hold.alone or 0, over_budget(g, 0)}
 end
 

@@ -1,5 +1,6 @@
 -- Store a new generation and admit it if there is room.
--- In: id, digest (of the body, with an idempotency key); plan, options, prompt and the queued event.
+-- In: id, digest (of the body, with an idempotency key); plan, options and the queued event. The
+--     prompt is already under its upload key, since Lua would copy it several times over.
 -- Out: {'created', order}, {'repeat', id}, or a refusal: {'mismatch'}, {'full'}, {'queue', limit},
 --      {'budget', limit, ms until it resets} or {'busy', id}.
 
@@ -10,11 +11,11 @@ local FILL = {interactive = 0.85, background = 0.7, batch = 0.7}
 local function memory_allows(g)
   local info = call('INFO', 'memory')
   local most = number(string.match(info, 'maxmemory:(%d+)'))
-  return most == 0 or number(string.match(info, 'used_memory:(%d+)')) + g.bytes < most * FILL[g.priority]
+  return most == 0 or number(string.match(info, 'used_memory:(%d+)')) < most * FILL[g.priority]
 end
 
 local function refusal_of(g)
-  if not memory_allows(g) then return {'full'} end
+  if not memory_allows(g) or call('EXISTS', K.upload(g.id)) == 0 then return {'full'} end
   local depth = limit_of(g, 'max_queued')
   if depth and call('ZCARD', K.index(g.tenant, 'queued', 'customer:' .. g.customer)) >= depth then
     return {'queue', depth}
@@ -28,7 +29,7 @@ local function refusal_of(g)
   end
 end
 
-define('create', function(p, args)
+local function create(p, args)
   local g = cjson.decode(args[2])
   g.id, g.key, g.account = p.id, K.record(p.id), g.customer and g.tenant .. ':' .. g.customer
   if call('EXISTS', g.key) == 1 then return {'repeat', g.id} end
@@ -43,10 +44,11 @@ define('create', function(p, args)
   g.order = string.format('%d', math.max(micros, number(call('GET', K.clock())) + 1))
   call('SET', K.clock(), g.order, 'PX', DAY_MS)
   call('HSET', g.key, 'format', FORMAT, 'plan', args[2], 'options', args[3], 'order', g.order)
-  call('SET', K.prompt(g.id), args[4])
+  call('RENAME', K.upload(g.id), K.prompt(g.id))
+  call('PERSIST', K.prompt(g.id))
   if idempotency then call('SET', idempotency, g.id .. ' ' .. p.digest) end
   set_status(g, 'queued')
-  write_frame(g, '0', args[5])
+  write_frame(g, '0', args[4])
   adjust(g.account, 'reserved', g.reserve)
   call('ZADD', K.deadlines(), now + g.deadline_ms, g.id)
   if g.unwatched then call('ZADD', K.unwatched(), now + UNWATCHED_MS, g.id) end
@@ -54,6 +56,12 @@ define('create', function(p, args)
   enqueue(g)
   admit()
   return {'created', g.order}
+end
+
+define('create', function(p, args)
+  local result = create(p, args)
+  if result[1] ~= 'created' then call('UNLINK', K.upload(p.id)) end
+  return result
 end)
 
 -- Note that these generations have a viewer. `slack_ms` covers the time until the next such call.

@@ -28,6 +28,7 @@ define('heartbeat', function(p, args)
       batch = {}
     end
   end
+  admit()
   return {lost, cancelled}
 end)
 

@@ -1,7 +1,7 @@
 -- Act on everything whose time has come. Any number of processes may run this.
 -- In: steady_until. Up to that time, the caller has had a full lease of unbroken contact with Redis.
 --     Without that, silence proves nothing about a worker or a viewer.
--- Out: {whether to come back soon, ids with lapsed leases, now}.
+-- Out: {ids with lapsed leases, now}.
 
 local SWEEP = 200
 local MISSED_DEADLINE = '{"type":"timeout_error","message":"No worker took this generation before its '
@@ -12,12 +12,23 @@ local function has_settled()
   return number(string.match(call('INFO', 'server'), 'uptime_in_seconds:(%d+)')) * 1000 >= LEASE_MS
 end
 
+-- A page of the members whose time has come. The next one's time sets the next sweep.
+local function due_now(key)
+  local members, found = {}, call('ZRANGEBYSCORE', key, '-inf', now + 1000, 'WITHSCORES', 'LIMIT', 0, SWEEP + 1)
+  for i = 1, #found, 2 do
+    local wait_ms = found[i + 1] - now
+    if wait_ms > 0 or #members == SWEEP then
+      sweep_in(wait_ms)
+      break
+    end
+    members[#members + 1] = found[i]
+  end
+  return members
+end
+
 define('sweep', function(p)
-  local busy = false
   local function each_due(key, act)
-    local members = due(key, SWEEP)
-    busy = busy or #members == SWEEP
-    for _, member in ipairs(members) do
+    for _, member in ipairs(due_now(key)) do
       call('ZREM', key, member)
       act(member)
     end
@@ -45,15 +56,15 @@ define('sweep', function(p)
 
   local lapsed = {}
   local overdue = due(K.leases(), 1)[1] or due(K.unwatched(), 1)[1]
+  if overdue then sweep_in(250) end
   if now <= p.steady_until and (not overdue or has_settled()) then
     each_due(K.unwatched(), function(id)
       local g = load(id)
       if g then cancel(g) end
     end)
     for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), '-inf', now - 60000)) do forget_worker(name) end
-    lapsed = due(K.leases(), SWEEP)
+    lapsed = due_now(K.leases())
   end
-  local paced = admit()
-  local backoff_ends = call('ZCOUNT', K.delayed(), '-inf', now + 250) > 0
-  return {(busy or paced or backoff_ends or #lapsed == SWEEP) and 1 or 0, lapsed, now}
+  admit()
+  return {lapsed, now}
 end)
