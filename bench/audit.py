@@ -21,6 +21,7 @@ FAULTS = (
     "repeats",
     "viewers without exactly one end",
     "generations without an end",
+    "generations lost",
     "folds unlike the record",
 )
 
@@ -37,6 +38,8 @@ class Audit:
         self.http, self.apis, self.sockets, self.chance = http, apis, sockets, chance
         self.broken = Counter(dict.fromkeys(FAULTS, 0))
         self.seen = []
+        self.told_missing = set()
+        self.undone = Counter()  # creates and cancels that were in a lost tail
 
     async def call(self, method, path, body=None):
         headers = {"x-api-key": KEY, "idempotency-key": uuid.uuid4().hex}
@@ -46,8 +49,8 @@ class Audit:
                     url = self.chance.choice(self.apis) + path
                     async with self.http.request(method, url, json=body, headers=headers) as response:
                         if response.status != 503:
-                            assert response.ok or method == "DELETE", await response.text()
-                            return await response.json() if response.status != 204 else None
+                            assert response.ok or response.status == 404, await response.text()
+                            return await response.json() if response.status in (200, 202) else None
                 await asyncio.sleep(0.3)
 
     async def _over_socket(self, created, view):
@@ -60,6 +63,8 @@ class Audit:
         async with self.http.get(
             url, params={"token": created["token"], "after": view.cursor or ""}
         ) as response:
+            if response.status == 404:
+                yield await response.json()
             response.raise_for_status()
             parser = SseParser()
             async for chunk in response.content.iter_any():
@@ -74,7 +79,9 @@ class Audit:
                 while not view.end:
                     with contextlib.suppress(*NETWORK):
                         source = self.chance.choice([self._over_socket] * 3 + [self._over_sse])
-                        if not await self._read(source(created, view), view, expected, restless):
+                        if not await self._read(
+                            created["id"], source(created, view), view, expected, restless
+                        ):
                             return
                     await asyncio.sleep(0 if view.end else self.chance.uniform(0.05, 0.4))
         except (TimeoutError, AssertionError):
@@ -84,13 +91,16 @@ class Audit:
         else:
             self.seen.append((created["id"], view.end, view.fold.messages[-1:], view.text, expected))
 
-    async def _read(self, messages, view, expected, restless):
+    async def _read(self, id, messages, view, expected, restless):
         async with contextlib.aclosing(messages):
             while not view.end or self.chance.random() < 0.5:  # sometimes stay, in case a second end comes
                 message = await asyncio.wait_for(anext(messages, None), 0.3 if view.end else None)
                 if message is None:
                     break
-                assert message["type"] != "error", message
+                if message["type"] == "error":
+                    assert message["error"]["type"] == "not_found_error", message
+                    self.told_missing.add(id)
+                    return False
                 if message["type"] == "frame":
                     before = view.text
                     view.take(message)
@@ -104,14 +114,25 @@ class Audit:
                     await asyncio.sleep(self.chance.uniform(0.5, 3))
         return True
 
-    async def compare(self, ids):
-        """Check every viewer against the stored generation, and that against the simulator's text."""
-        stored = {id: await self.call("GET", f"/v1/generations/{id}?wait=60") for id in ids}
+    async def compare(self, ids, lost_creates=(), lost_cancels=()):
+        """Check every viewer against the stored generation, and that against the simulator's text.
+
+        A create or cancel whose write Redis was made to lose may be undone, but its viewers must still end.
+        """
+        found = {id: await self.call("GET", f"/v1/generations/{id}?wait=60") for id in ids}
+        stored = {id: done for id, done in found.items() if done}
+        missing = (found.keys() - stored.keys()) | self.told_missing
+        self.undone["creates"] += len(missing & set(lost_creates))
+        self.broken["generations lost"] += len(missing - set(lost_creates))
         self.broken["generations without an end"] += sum(
             done["status"] not in ENDED for done in stored.values()
         )
         for id, end, last, text, expected in self.seen:
-            done = stored[id]
+            if (done := stored.get(id)) is None:
+                continue
+            if id in lost_cancels and end["type"] == "generation.cancelled" and done["status"] != "cancelled":
+                self.undone["cancels"] += 1
+                continue
             same = (end["type"], (last or [None])[0], text) == (
                 f"generation.{done['status']}",
                 done["message"],

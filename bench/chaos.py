@@ -1,7 +1,9 @@
-"""2,000 generations for each seed, through every fault in turn, with every viewer checked."""
+"""2,000 generations for each seed, through every fault, two at a time, with every viewer checked."""
 
 import asyncio
+import contextlib
 import random
+import time
 from collections import Counter
 
 import aiohttp
@@ -13,11 +15,15 @@ from bench.measure import memory_kb, report, scratch
 from tests.conftest import WITH_TOOLS
 from tests.harness.processes import ROOT, eventually
 from tests.harness.receiver import Receiver
+from tests.harness.sentinel import Failover
 from tests.harness.system import NEW_MODEL, OLD_MODEL, System, request
 from tests.harness.tools import calls_made
 from tidewire.usage import TOKEN_FIELDS
 
 GENERATIONS, SECONDS = 2000, 70
+# Results and idle connections are kept for up to a minute, and memory is given back every half minute.
+SETTLE_S = 95
+SPARE_DESCRIPTORS, SPARE_MB = 3, 6  # for one service: a connection opened on first use, and half-empty pages
 LASTING_KEYS = {
     b"usage",
     b"spent",
@@ -58,51 +64,68 @@ def plan_generation(chance, receiver):
     return request(model=chance.choice([OLD_MODEL, NEW_MODEL]), **script), options
 
 
-def footprint(system):
-    services = system.apis + system.broadcasters + system.workers
-    return sum(psutil.Process(service.popen.pid).num_fds() for service in services), sum(
-        map(memory_kb, services)
-    ) / 1024
+class Trial:
+    """One seed's system: two of each service, on a Redis with a replica and a Sentinel."""
 
-
-async def run_seed(seed, system, receiver, audit, generations, seconds, choose):
-    chance, disasters = random.Random(seed), Disasters(system, random.Random(seed))
-    plans = [plan_generation(chance, receiver) for _ in range(generations)]
-
-    async def guarded(*call):
-        while not disasters.creates_allowed.is_set():
-            await disasters.creates_allowed.wait()
-        disasters.creating += 1
-        try:
-            return await audit.call(*call)
-        finally:
-            disasters.creating -= 1
-
-    async def live(number, body, options):
-        await asyncio.sleep(seconds * number / generations)
-        created = await guarded("POST", "/v1/generations", {"request": body, **options})
-        viewers = asyncio.gather(
-            *(audit.watch(created, body, restless) for restless in (0.02, 0)[: 1 + (number % 4 == 0)])
+    @classmethod
+    async def start(cls, stack, seed, **broadcaster_settings):
+        self = cls()
+        self.seed, self.chance, self.ends = seed, random.Random(seed), []
+        self.receiver = stack.enter_context(Receiver())
+        system = self.system = stack.enter_context(
+            System(stack.enter_context(scratch()), proxied=True, **WITH_TOOLS)
         )
-        if number % 33 == 0:
-            await asyncio.sleep(chance.uniform(0, 2))
-            await guarded("POST", f"/v1/generations/{created['id']}/cancel")
-        await viewers
-        return created["id"]
+        self.disasters = Disasters(system, await Failover(system).start(), random.Random(seed))
+        system.start(workers=2, broadcasters=0).add_api()
+        for _ in range(2):
+            system.add_broadcaster(**broadcaster_settings)
+        system.wait_ready()
+        http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
+        self.audit = Audit(http, apis, [system.socket_url(0), system.socket_url(1)], random.Random(seed))
+        for customer in range(5):
+            limits = {"max_concurrent": 150, "tokens_per_day": 10**12}
+            await self.audit.call("PUT", f"/v1/customers/c{customer}/limits", limits)
+        return self
 
-    async def strike():
-        order = choose(disasters)
-        disasters.chance.shuffle(order)
-        for disaster in order:
-            await asyncio.sleep(disasters.chance.uniform(0.3, 1.5))
-            await disaster()
+    async def run(self, generations, seconds, strike):
+        audit, spans = self.audit, {"create": {}, "cancel": {}}
+        plans = [
+            (*plan_generation(self.chance, self.receiver), self.chance.uniform(0, 2))
+            for _ in range(generations)
+        ]
 
-    for customer in range(5):
-        await audit.call(
-            "PUT", f"/v1/customers/c{customer}/limits", {"max_concurrent": 150, "tokens_per_day": 10**12}
-        )
-    _, *ids = await asyncio.gather(strike(), *(live(number, *plan) for number, plan in enumerate(plans)))
-    return await audit.compare(ids), disasters.recoveries
+        async def live(number, body, options, cancel_after):
+            await asyncio.sleep(seconds * number / generations)
+            since = time.monotonic()
+            created = await audit.call("POST", "/v1/generations", {"request": body, **options})
+            spans["create"][id := created["id"]] = since, time.monotonic()
+            viewers = asyncio.gather(
+                *(audit.watch(created, body, restless) for restless in (0.02, 0)[: 1 + (number % 4 == 0)])
+            )
+            if number % 33 == 0:
+                await asyncio.sleep(cancel_after)
+                since = time.monotonic()
+                await audit.call("POST", f"/v1/generations/{id}/cancel")
+                spans["cancel"][id] = since, time.monotonic()
+            await viewers
+
+        def in_a_lost_tail(kind):
+            return {
+                id
+                for id, (since, until) in spans[kind].items()
+                if any(since <= end and start <= until for start, end in self.disasters.lost_spans)
+            }
+
+        await asyncio.gather(strike(), *(live(number, *plan) for number, plan in enumerate(plans)))
+        ends = await audit.compare(spans["create"], in_a_lost_tail("create"), in_a_lost_tail("cancel"))
+        self.ends += ends
+        return ends
+
+    def footprint(self):
+        """Each service's descriptors and megabytes."""
+        services = self.system.apis + self.system.broadcasters + self.system.workers
+        return [(psutil.Process(one.popen.pid).num_fds(), memory_kb(one) / 1024) for one in services]
 
 
 async def check_books(system, receiver, audit, ends):
@@ -140,53 +163,54 @@ async def check_books(system, receiver, audit, ends):
         print(crash)
 
 
-async def one_run(seed, *, planted=False):
-    with scratch() as folder, Receiver() as receiver, System(folder, proxied=True, **WITH_TOOLS) as system:
-        system.start(workers=2, broadcasters=0).add_api()
-        for _ in range(2):
-            system.add_broadcaster(**({"PYTHONPATH": ROOT / "bench/planted_bug"} if planted else {}))
-        system.wait_ready()
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
-            audit = Audit(http, apis, [system.socket_url(0), system.socket_url(1)], random.Random(seed))
-            if planted:
-                await run_seed(seed, system, receiver, audit, 200, 5, lambda d: [d.strike_drop_publishes])
-                return audit.broken
-            await asyncio.sleep(2)
-            before = footprint(system)
-            ends, recoveries = await run_seed(
-                seed, system, receiver, audit, GENERATIONS, SECONDS, Disasters.all
-            )
-            await check_books(system, receiver, audit, ends)
-            async with http.get(f"{system.simulator.url}/simulator/requests") as response:
-                upstream_calls = len(await response.json())
-        # Idle upstream connections close after 30 to 60 s, and each process may have opened a few links.
-        await eventually(
-            lambda: footprint(system)[0] <= before[0] + 15, 75, "descriptors to return to their baseline"
-        )
-        after = footprint(system)
+async def calm():
+    pass
 
+
+async def put_through_chaos(trial):
+    system, audit, seed = trial.system, trial.audit, trial.seed
+    audit.seen.clear()
+    ends = await trial.run(GENERATIONS, SECONDS, trial.disasters.strike_all)
+    await check_books(system, trial.receiver, audit, trial.ends)
+    async with audit.http.get(f"{system.simulator.url}/simulator/requests") as response:
+        calls = len(await response.json())
     scripted = sum(
-        a["outcome"] in ("completed", "failed", "cancelled") for done in ends for a in done["attempts"]
+        a["outcome"] in ("completed", "failed", "cancelled") for done in trial.ends for a in done["attempts"]
     )
     report(f"seed {seed}: ends", dict(Counter(done["status"] for done in ends)))
     report(f"seed {seed}: viewers checked; promises broken", f"{len(audit.seen)}; {dict(+audit.broken) or 0}")
-    report(
-        f"seed {seed}: recovery from a lost worker, s", ", ".join(f"{seconds:.1f}" for seconds in recoveries)
-    )
-    report(
-        f"seed {seed}: upstream calls; extra ones from our faults",
-        f"{upstream_calls}; {upstream_calls - scripted}",
-    )
-    report(
-        f"seed {seed}: descriptors and MB, before and after",
-        f"{before[0]}, {after[0]}; {before[1]:.0f}, {after[1]:.0f}",
-    )
-    return audit.broken
+    report(f"seed {seed}: undone with the lost tail", dict(+audit.undone) or 0)
+    for how, times in trial.disasters.recoveries.items():
+        report(f"seed {seed}: recovery from a lost worker, {how}, s", ", ".join(f"{s:.1f}" for s in times))
+    report(f"seed {seed}: upstream calls; extra ones from our faults", f"{calls}; {calls - scripted}")
+
+
+def compare_footprints(trial, before, after):
+    for column, name, slack in ((0, "descriptors", SPARE_DESCRIPTORS), (1, "MB", SPARE_MB)):
+        old, new = ([service[column] for service in found] for found in (before, after))
+        most = max(now - then for then, now in zip(old, new, strict=True))
+        report(
+            f"seed {trial.seed}: {name} before; after; most that one service gained",
+            f"{sum(old):.0f}; {sum(new):.0f}; {most:.0f}",
+        )
+        trial.audit.broken[f"{name} not given back"] = int(most > slack)
 
 
 async def main(runs):
-    broken = [await one_run(seed) for seed in range(1, runs + 1)]
-    caught = +await one_run(1, planted=True)
-    report("with a planted bug, promises broken", dict(caught))
-    assert caught and not any(+counts for counts in broken)
+    """The baseline is a system that has done a little work and gone idle. All seeds wait for it together."""
+    async with contextlib.AsyncExitStack() as stack:
+        trials = [await Trial.start(stack, seed) for seed in range(1, runs + 1)]
+        await asyncio.gather(*(trial.run(60, 10, calm) for trial in trials))
+        await asyncio.sleep(SETTLE_S)
+        baselines = [trial.footprint() for trial in trials]
+        for trial in trials:
+            await put_through_chaos(trial)
+        await asyncio.sleep(SETTLE_S)
+        for trial, before in zip(trials, baselines, strict=True):
+            compare_footprints(trial, before, trial.footprint())
+
+    async with contextlib.AsyncExitStack() as stack:
+        planted = await Trial.start(stack, 1, PYTHONPATH=ROOT / "bench/planted_bug")
+        await planted.run(200, 5, planted.disasters.redis_drop_publishes)
+    report("with a planted bug, promises broken", dict(caught := +planted.audit.broken))
+    assert caught and not any(+trial.audit.broken for trial in trials)

@@ -1,14 +1,13 @@
 """Redis that is cut off, slow, restarted, replaced or full."""
 
 import asyncio
-import shutil
 
 import pytest
-import redis
 import trustme
 
 from tests.faults.test_workers import STALL, TEXT, check_ends
-from tests.harness.processes import Process, Redis, eventually, free_port
+from tests.harness.processes import eventually, free_port
+from tests.harness.sentinel import Failover
 from tests.harness.system import System, request
 from tests.harness.viewers import View, watch, watch_sse
 
@@ -166,6 +165,7 @@ async def test_a_filling_redis_refuses_background_work_then_interactive_and_fini
     assert [done["text"] for done in await check_ends(api, made, viewers)] == [TEXT] * 2
     client.delete("ballast")
     assert (await api.run())["status"] == "completed"
+    await eventually(lambda: not system.busy_keys())
 
 
 async def test_two_deployments_on_one_redis_share_nothing(own):
@@ -181,28 +181,14 @@ async def test_two_deployments_on_one_redis_share_nothing(own):
 
 
 async def test_a_sentinel_failover_loses_nothing(tmp_path):
-    with System(tmp_path, redis_flags=["--repl-diskless-sync-delay", "0"]) as system:
-        master = system.redis.wait_ready()
-        replica = system.track(
-            Redis(tmp_path, "--replicaof", "127.0.0.1", master.port, name="replica")
-        ).wait_ready()
-        await eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
-        port = free_port()
-        rules = (
-            f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds main 1500\n"
-        )
-        (tmp_path / "sentinel.conf").write_text(
-            f"port {port}\nbind 127.0.0.1\n{rules}sentinel failover-timeout main 3000\n"
-        )
-        command = [shutil.which(master.command[0]), "sentinel.conf", "--sentinel"]
-        system.track(Process(command, tmp_path, "sentinel", port=port)).wait_ready()
-        await eventually(lambda: redis.Redis(port=port, protocol=2).sentinel_slaves("main"))
-        system.settings["redis_url"] = f"sentinel://127.0.0.1:{free_port()},127.0.0.1:{port}/main/0"
+    with System(tmp_path, proxied=True) as system:
+        failover = await Failover(system).start()
         async with system.start().client() as api:
             made, viewers = await start_streaming(api, 5)
-            master.kill()
+            await failover.kill_master()
             await assert_unharmed(api, made, viewers)
-        assert replica.client.info("replication")["role"] == "master" and system.crashes() == []
+        assert system.redis.client.hget(f"tidewire:gen:{made[0]['id']}", "status") == b"completed"
+        assert system.crashes() == []
 
 
 async def test_redis_over_tls_is_used_only_with_a_trusted_certificate(tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psutil
 import pytest
 
 from tests.conftest import WITH_TOOLS
@@ -165,3 +166,18 @@ async def test_workers_share_the_load_within_their_slots_and_prompt_bytes(own):
         assert await running(group) == most
         assert (await api.ok("POST", f"/v1/groups/{group}/cancel"))["counts"]["cancelled"] == 8
     assert system.busy_keys() == []
+
+
+async def test_the_threads_of_a_burst_go_afterwards_and_the_work_that_outlasts_it_stays(own):
+    system, api = own()
+    worker = psutil.Process(system.workers[0].popen.pid)
+    (lasting,), viewers = await start_stalled(api, ["fail"])
+    idle = worker.num_threads()
+    for _ in range(60):
+        await api.create(request(holds=[1]), group="burst")
+    await eventually(lambda: worker.num_threads() >= idle + 60)
+    await api.ok("POST", "/v1/groups/burst/cancel")
+    await eventually(lambda: worker.num_threads() <= idle)
+    await api.release(lasting)
+    assert (await check_ends(api, [lasting], viewers))[0]["text"] == TEXT
+    assert (await api.run())["status"] == "completed"

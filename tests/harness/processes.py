@@ -1,6 +1,7 @@
 """Start, signal and stop child processes."""
 
 import asyncio
+import contextlib
 import inspect
 import itertools
 import os
@@ -124,7 +125,18 @@ class Redis(Process):
         port, self.data = free_port(), folder / name
         self.data.mkdir()
         server = shutil.which("redis-server") or shutil.which("valkey-server")
-        durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", self.data]
+        durable = [
+            "--appendonly",
+            "yes",
+            "--appendfsync",
+            "always",
+            "--save",
+            "",
+            "--repl-diskless-sync-delay",
+            0,
+            "--dir",
+            self.data,
+        ]
         super().__init__(
             [server, "--port", port, "--bind", "127.0.0.1", *durable, *flags], folder, name, port=port
         )
@@ -134,6 +146,13 @@ class Redis(Process):
     @property
     def aof(self):
         return max(self.data.glob("appendonlydir/*.incr.aof"), key=lambda path: path.stat().st_mtime)
+
+    async def answering(self):
+        def answers():
+            with contextlib.suppress(redis.RedisError):
+                return self.client.ping()
+
+        await eventually(answers)
 
     def crash_back_to(self, size):
         """Come back without the writes made since the append-only file had this size."""

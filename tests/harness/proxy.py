@@ -17,6 +17,7 @@ class Proxy:
         self.lose_reply_to = None  # the next request that holds these bytes is passed on, then cut off
         self.drop_publishes = None  # a pattern for pub/sub messages that never arrive
         self.dropped = 0
+        self.rewrites = {}  # bytes to replace in replies
         self._pairs, self._silent = set(), set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -77,6 +78,8 @@ class Proxy:
         def downward(data):
             if doomed:
                 raise ConnectionResetError
+            for old, new in self.rewrites.items():
+                data = data.replace(old, new)
             return self._filter(data) if self.drop_publishes else data
 
         await asyncio.gather(

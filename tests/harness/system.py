@@ -155,6 +155,7 @@ class System:
             "unwatched",
             "account",
             "members",
+            "upload",
             "batch",
         )
         return sorted(

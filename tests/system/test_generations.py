@@ -29,9 +29,10 @@ async def test_a_generation_runs_to_its_end_with_nobody_watching(api):
     assert kept.days == 7
 
 
-async def test_the_request_reaches_upstream_exactly_as_sent(api):
+@pytest.mark.parametrize("size", [0, 50_000])
+async def test_the_request_reaches_upstream_exactly_as_sent(api, size):
     odd = '{"n": 123456789012345678901234567890, "f": 1.10, "big": 1e400, "s": "\\ud83d é"}'
-    body = request()
+    body = request(extra={"system": "x" * size})
     raw = '\ufeff {\r\n"request": ' + json.dumps(body)[:-1] + f', "stream": false, "odd": {odd}' + "}}\r\n"
     headers = {"anthropic-version": "2026-10-21", "anthropic-beta": "one,two"}
     created = (await api.post("/v1/generations", content=raw.encode(), headers=headers)).json()
@@ -59,6 +60,7 @@ async def test_simultaneous_repeats_of_an_idempotency_key_make_one_generation(ap
     assert len(await api.upstream(created[0])) == 1
     changed = await api.post("/v1/generations", json={"request": request()}, headers=headers)
     assert changed.status_code == 422
+    assert system.redis.client.keys("tidewire:upload:*") == []
     async with system.client(OTHER_KEY) as other:
         assert (await other.create(body, headers))["id"] != created[0]["id"]
 

@@ -81,3 +81,6 @@ def test_depth_is_limited_but_brackets_in_strings_do_not_count():
     assert parse(b"[" * MAX_DEPTH + b"]" * MAX_DEPTH)
     with pytest.raises(ValueError, match="nested"):
         parse(b"[" * (MAX_DEPTH + 1) + b"]" * (MAX_DEPTH + 1))
+    for depth in (MAX_DEPTH + 1, 100_000):
+        with pytest.raises(ValueError, match="nested"):
+            RawObject.parse(b'{"a":' * depth + b"0" + b"}" * depth, "a")
