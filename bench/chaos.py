@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import math
 import random
+import re
 import time
 from collections import Counter
 
@@ -11,19 +13,21 @@ import psutil
 
 from bench.audit import Audit
 from bench.disasters import Disasters
-from bench.measure import memory_kb, report, scratch
+from bench.measure import report, scratch
 from tests.conftest import WITH_TOOLS
-from tests.harness.processes import ROOT, eventually
+from tests.harness.processes import ROOT, eventually, free_port
 from tests.harness.receiver import Receiver
 from tests.harness.sentinel import Failover
 from tests.harness.system import NEW_MODEL, OLD_MODEL, System, request
 from tests.harness.tools import calls_made
 from tidewire.usage import TOKEN_FIELDS
 
-GENERATIONS, SECONDS = 2000, 70
+GENERATIONS, SECONDS = 2000, 80
 # Results and idle connections are kept for up to a minute, and memory is given back every half minute.
 SETTLE_S = 95
-SPARE_DESCRIPTORS, SPARE_MB = 3, 6  # for one service: a connection opened on first use, and half-empty pages
+# What one service may gain: connections and code that only a fault brings into use. Resident memory is
+# reported and not judged, since Python keeps the pages of its busiest moment for the next.
+SPARE = {"descriptors": 3, "live Python blocks": 8000, "resident MB": math.inf}
 LASTING_KEYS = {
     b"usage",
     b"spent",
@@ -76,9 +80,14 @@ class Trial:
             System(stack.enter_context(scratch()), proxied=True, **WITH_TOOLS)
         )
         self.disasters = Disasters(system, await Failover(system).start(), random.Random(seed))
-        system.start(workers=2, broadcasters=0).add_api()
-        for _ in range(2):
-            system.add_broadcaster(**broadcaster_settings)
+        self.metrics_ports = {}
+        for add, settings in (
+            (system.add_api, {}),
+            (system.add_broadcaster, broadcaster_settings),
+            (system.add_worker, {}),
+        ):
+            for port in (free_port(), free_port()):
+                self.metrics_ports[add("--metrics-port", port, **settings)] = port
         system.wait_ready()
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
@@ -122,10 +131,17 @@ class Trial:
         self.ends += ends
         return ends
 
-    def footprint(self):
-        """Each service's descriptors and megabytes."""
-        services = self.system.apis + self.system.broadcasters + self.system.workers
-        return [(psutil.Process(one.popen.pid).num_fds(), memory_kb(one) / 1024) for one in services]
+    async def footprint(self):
+        """Each measure, for each service."""
+        found = {"descriptors": [], "live Python blocks": [], "resident MB": []}
+        for service, port in self.metrics_ports.items():
+            process = psutil.Process(service.popen.pid)
+            found["descriptors"].append(process.num_fds())
+            found["resident MB"].append((process.memory_info().rss - process.memory_info().shared) / 2**20)
+            async with self.audit.http.get(f"http://127.0.0.1:{port}/metrics") as response:
+                blocks = re.search(r"^tidewire_heap_blocks (.+)", await response.text(), re.MULTILINE)
+            found["live Python blocks"].append(float(blocks[1]))
+        return found
 
 
 async def check_books(system, receiver, audit, ends):
@@ -186,8 +202,8 @@ async def put_through_chaos(trial):
 
 
 def compare_footprints(trial, before, after):
-    for column, name, slack in ((0, "descriptors", SPARE_DESCRIPTORS), (1, "MB", SPARE_MB)):
-        old, new = ([service[column] for service in found] for found in (before, after))
+    for name, slack in SPARE.items():
+        old, new = before[name], after[name]
         most = max(now - then for then, now in zip(old, new, strict=True))
         report(
             f"seed {trial.seed}: {name} before; after; most that one service gained",
@@ -202,12 +218,12 @@ async def main(runs):
         trials = [await Trial.start(stack, seed) for seed in range(1, runs + 1)]
         await asyncio.gather(*(trial.run(60, 10, calm) for trial in trials))
         await asyncio.sleep(SETTLE_S)
-        baselines = [trial.footprint() for trial in trials]
+        baselines = [await trial.footprint() for trial in trials]
         for trial in trials:
             await put_through_chaos(trial)
         await asyncio.sleep(SETTLE_S)
         for trial, before in zip(trials, baselines, strict=True):
-            compare_footprints(trial, before, trial.footprint())
+            compare_footprints(trial, before, await trial.footprint())
 
     async with contextlib.AsyncExitStack() as stack:
         planted = await Trial.start(stack, 1, PYTHONPATH=ROOT / "bench/planted_bug")

@@ -9,6 +9,7 @@ import time
 import redis
 
 from tests.harness.processes import eventually
+from tidewire.store.claims import LEASE_S
 
 
 class Disasters:
@@ -31,6 +32,8 @@ class Disasters:
                 await asyncio.sleep(pause)
                 await strike(fault)
 
+        await asyncio.sleep(3)
+        await self.chance.choice([self.process_kill_worker, self.process_freeze_worker])()  # once by itself
         await asyncio.gather(in_turn("process_", self._strike_process), in_turn("redis_", self._strike_redis))
 
     async def _strike_process(self, fault):
@@ -40,7 +43,7 @@ class Disasters:
     async def _strike_redis(self, fault):
         self._redis_unsteady_until = math.inf
         await fault()
-        self._redis_unsteady_until = time.monotonic() + 7
+        self._redis_unsteady_until = time.monotonic() + LEASE_S
 
     async def _restart(self, process):
         await process.exited(150)
@@ -65,7 +68,7 @@ class Disasters:
                 if phase is None or (phase == b"running" and token != tokens[key]):
                     del tokens[key]
         if keys:
-            how = "alone" if self._redis_unsteady_until < since + 7 else "beside a fault of Redis"
+            how = "alone" if self._redis_unsteady_until < since else "beside a fault of Redis"
             self.recoveries[how].append(time.monotonic() - since)
 
     async def process_kill_worker(self):

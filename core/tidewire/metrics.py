@@ -1,6 +1,7 @@
 """Prometheus metrics that the services share. Labels come only from fixed sets."""
 
 import asyncio
+import sys
 import time
 
 from prometheus_client import Gauge, Histogram, start_http_server
@@ -17,6 +18,9 @@ REDIS_UP = Gauge("tidewire_redis_up", "Whether Redis answered the latest look at
 QUEUE_DEPTH = Gauge("tidewire_queue_depth", "Generations waiting to start", ["priority"])
 QUEUE_AGE = Gauge(
     "tidewire_queue_age_seconds", "Age of the oldest generation waiting for a slot", ["priority"]
+)
+HEAP_BLOCKS = Gauge(
+    "tidewire_heap_blocks", "Live Python allocations; unlike resident memory, they follow load down"
 )
 WORKERS = Gauge("tidewire_workers", "Live worker processes")
 WEBHOOKS_PENDING = Gauge("tidewire_webhooks_pending", "Webhooks not yet delivered")
@@ -44,6 +48,7 @@ def serve(address: Address, store: Store, tasks: Tasks) -> None:
         WORKERS.set(len(fleet.workers))
         WEBHOOKS_PENDING.set(fleet.webhooks)
 
+    HEAP_BLOCKS.set_function(sys.getallocatedblocks)
     tasks.repeat(_time_the_loop, 0)
     tasks.repeat(look_at_queues, 1)
 
