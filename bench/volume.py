@@ -96,4 +96,5 @@ async def main(runs):
     await backlog()
     await rate_limited(50, 2500)
     await rate_limited(5, 300)
+    await rate_limited(1, 60)
     await batches()

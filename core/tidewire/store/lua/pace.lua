@@ -9,6 +9,7 @@
 
 local FIRST_RATE, MIN_RATE, MAX_RATE = 20, 0.5, 5000 -- starts a second
 local FIRST_BURST = 10
+local FIRST_CUT_RATE = 4 -- the least that the first cut leaves
 local COOLING_MS = 3000
 local FORGIVEN_MS = 30000 -- after this long without a refusal, the limit is sought afresh
 local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their way
@@ -44,7 +45,7 @@ local function take_credit(p, urgent)
     local quickly = (p.rate < p.threshold or now - p.struck_at > FORGIVEN_MS) and not is_cooling(p)
     -- Only a rate that is in use has been shown to be safe.
     if p.rate < 2 * p.starts + FIRST_RATE then
-      p.rate = math.min(p.rate + (quickly and 1 or math.min(0.03, p.rate / 500)), MAX_RATE)
+      p.rate = math.min(p.rate + (quickly and math.min(1, p.rate / 20) or math.min(0.03, p.rate / 500)), MAX_RATE)
     end
   end
   p.starts, p.clean, p.run = p.starts + 1, p.clean + 1, p.run + 1
@@ -57,7 +58,8 @@ local function strike(p, wait_ms)
   end
   p.strikes, p.clean, p.struck_at = p.strikes + 1, 0, now
   if is_cooling(p) then p.cooling = math.max(p.cooling, now + COOLING_MS) end
-  if p.strikes < STRIKES or now - p.cut_at < CUT_GAP_MS then return end
+  local limit_is_known = now - p.cut_at < FORGIVEN_MS -- so less proof is needed that it is met again
+  if p.strikes < STRIKES - (limit_is_known and 1 or 0) or now - p.cut_at < CUT_GAP_MS then return end
 
   local share = math.min(p.strikes / p.run, 1)
   if not is_cooling(p) then
@@ -65,6 +67,8 @@ local function strike(p, wait_ms)
     p.threshold = p.rate / 2
   end
   p.rate = math.max(p.rate * math.max(0.5, 0.92 - share / 2), MIN_RATE)
+  -- The first rate was only a guess, and halving it again and again would take a refusal for each step.
+  if p.cut_at == 0 then p.rate = math.max(math.min(p.rate, p.starts - p.refusals), FIRST_CUT_RATE) end
   if share > 0.9 then
     p.held = now + math.min(wait_ms, 60000)
   else
