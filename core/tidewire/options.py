@@ -77,7 +77,7 @@ def check_for_batch(request: dict[str, Any], within: str) -> None:
             raise InvalidRequest(f"{within}{name}: this value can't work in a batch")
 
 
-class ViewerRights(Strict):
+class ViewerRights(Strict, frozen=True):  # or pydantic would copy the default at each create
     can_cancel: bool = False
     view: View = "full"
 

@@ -17,7 +17,7 @@ from tidewire_api.presenter import access
 router = APIRouter(tags=["tokens"])
 
 
-class TokenRequest(ViewerRights):
+class TokenRequest(ViewerRights, frozen=True):
     generation: Name | None = None
     conversation: Name | None = None
     ttl: float = Field(default=3600, gt=0, le=365 * DAY)

@@ -14,6 +14,7 @@ TEMPLATES = {
     "idempotency": "idempotency:{tenant}:{digest}",  # string "id body-digest"; with the record
     "index": "index:{tenant}:{status}:{scope}",  # zset id -> order; emptied by the sweep
     "expiry": "expiry",  # zset of index entries to remove -> expires_at
+    "scratch": "scratch",  # exists only inside one call
     "clock": "clock",  # string: the latest order given out; 1 day
     # Waiting. These vanish when they are empty.
     "lane": "lane:{path}",  # zset: the tree priority > models > tenant > customer > id

@@ -49,6 +49,35 @@ local function pick_route(models, urgent, upstreams)
   end
 end
 
+local function customer_is_full(g)
+  local most = limit_of(g, 'max_concurrent')
+  return most and number(call('HGET', K.account(g.account), 'running')) >= most
+end
+
+local function has_room(free, priority)
+  return free.any > 0 and free[priority] > 0
+end
+
+-- Returns false when its routes must wait.
+local function offer(g, free)
+  -- Work from a lost worker was running a moment ago, so it adds nothing to upstream's load.
+  local route = pick_route(g.models, g.priority == 'interactive' or g.crashes > 0, free.upstreams)
+  if not route then return false end
+  set_phase(g, 'offered')
+  take_hold(g, {route = route})
+  call('ZADD', K.offered(g.priority), now + OFFER_MS, g.id)
+  offers[#offers + 1] = {g.id, g.priority}
+  free.any, free[g.priority] = free.any - 1, free[g.priority] - 1
+  return true
+end
+
+-- With nothing waiting ahead of it, new work needn't go through the lanes. Returns whether it was offered.
+local function offer_at_once(g)
+  if g.priority == 'batch' or call('EXISTS', K.lane('interactive'), K.lane(g.priority)) > 0 then return false end
+  local free = fleet_room()
+  return has_room(free, g.priority) and not customer_is_full(g) and offer(g, free)
+end
+
 -- One step in a branch of models. Returns false when its routes must wait.
 local function admit_one(priority, models, free)
   local path = {priority, models}
@@ -65,24 +94,16 @@ local function admit_one(priority, models, free)
     leave_lane(path, id)
     return true
   end
-  local most = limit_of(g, 'max_concurrent')
-  if most and number(call('HGET', K.account(g.account), 'running')) >= most then
+  if customer_is_full(g) then
     call('SADD', K.parked(g.account), cjson.encode(path))
     unlink_lane(path)
     return true
   end
-  -- Work from a lost worker was running a moment ago, so it adds nothing to upstream's load.
-  local route = pick_route(models, priority == 'interactive' or g.crashes > 0, free.upstreams)
-  if not route then return false end
+  if not offer(g, free) then return false end
 
   micros = micros + 1
   for depth = 1, 3 do call('ZADD', lane_key(path, depth), 'XX', micros, path[depth + 1]) end
   leave_lane(path, id)
-  set_phase(g, 'offered')
-  take_hold(g, {route = route})
-  call('ZADD', K.offered(priority), now + OFFER_MS, id)
-  offers[#offers + 1] = {id, priority}
-  free.any, free[priority] = free.any - 1, free[priority] - 1
   return true
 end
 
@@ -95,7 +116,7 @@ local function admit()
       local branches = call('ZRANGE', root, 0, LANES - 1)
       for _, models in ipairs(branches) do
         free = free or fleet_room()
-        if free.any <= 0 or free[priority] <= 0 then break end
+        if not has_room(free, priority) then break end
         if steps == 0 then return sweep_in(0) end
         steps = steps - 1
         if admit_one(priority, models, free) then

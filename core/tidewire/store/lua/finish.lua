@@ -14,6 +14,9 @@ local function finish(g, status, outcome)
   call('HSET', g.key, 'outcome', outcome, 'ended', now)
   call('HDEL', g.key, 'token', 'claims', 'cancel', 'crashes', 'revision', 'metered', 'usage', 'error')
   set_phase(g, false)
+  -- A hash never gives up the room of its deleted fields, and this one is kept for days. A copy has none.
+  call('COPY', g.key, K.scratch())
+  call('RENAME', K.scratch(), g.key)
 
   local expires = now + g.retention_ms
   call('PEXPIREAT', g.key, expires)

@@ -31,7 +31,7 @@ end
 
 local function create(p, args)
   local g = cjson.decode(args[2])
-  g.id, g.key, g.account = p.id, K.record(p.id), g.customer and g.tenant .. ':' .. g.customer
+  g.id, g.key, g.crashes, g.account = p.id, K.record(p.id), 0, g.customer and g.tenant .. ':' .. g.customer
   if call('EXISTS', g.key) == 1 then return {'repeat', g.id} end
   local idempotency = g.idempotency and K.idempotency(g.tenant, g.idempotency)
   local first, digest = string.match(idempotency and call('GET', idempotency) or '', '(%S+) (%S+)')
@@ -53,8 +53,10 @@ local function create(p, args)
   call('ZADD', K.deadlines(), now + g.deadline_ms, g.id)
   if g.unwatched then call('ZADD', K.unwatched(), now + UNWATCHED_MS, g.id) end
   if g.conversation then call('PUBLISH', K.conversation(g.tenant, g.conversation), g.id) end
-  enqueue(g)
-  admit()
+  if not offer_at_once(g) then
+    enqueue(g)
+    admit()
+  end
   return {'created', g.order}
 end
 

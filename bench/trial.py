@@ -1,0 +1,119 @@
+"""One seed of the chaos run: its system, and the generations that it is given."""
+
+import asyncio
+import random
+import re
+import time
+
+import aiohttp
+import psutil
+
+from bench.audit import Audit
+from bench.disasters import Disasters
+from bench.measure import scratch
+from tests.conftest import WITH_TOOLS
+from tests.harness.processes import free_port
+from tests.harness.receiver import Receiver
+from tests.harness.sentinel import Failover
+from tests.harness.system import NEW_MODEL, OLD_MODEL, System, request
+
+
+def plan_generation(chance, receiver):
+    script = {"words": chance.randint(20, 120), "rate": 20, "delta_chars": None}
+    options = {
+        "on_interrupt": chance.choice(["fail", "restart", "continue"]),
+        "customer": f"c{chance.randrange(5)}",
+    }
+    if chance.random() < 0.2:
+        kinds = chance.choices(["status", "error", "cut", "eof"], k=chance.randint(1, 2))
+        script["faults"] = [
+            {"kind": kind, "status": chance.choice([500, 500, 529]), "after_deltas": chance.randrange(6)}
+            for kind in kinds
+        ]
+    if chance.random() < 0.15:
+        script["tools"] = [
+            [{"name": "charge", "input": {"seconds": 0.5}}],
+            [{"name": "lookup", "input": {"order": 1}}],
+        ]
+        options["run_tools"] = ["charge", "lookup"]
+    if chance.random() < 0.25:
+        options["priority"] = "background"
+    if chance.random() < 0.3:
+        options["webhook_url"] = receiver.url
+    return request(model=chance.choice([OLD_MODEL, NEW_MODEL]), **script), options
+
+
+class Trial:
+    """One seed's system: two of each service, on a Redis with a replica and a Sentinel."""
+
+    @classmethod
+    async def start(cls, stack, seed, **broadcaster_settings):
+        self = cls()
+        self.seed, self.chance, self.ends = seed, random.Random(seed), []
+        self.receiver = stack.enter_context(Receiver())
+        system = self.system = stack.enter_context(
+            System(stack.enter_context(scratch()), proxied=True, **WITH_TOOLS)
+        )
+        self.disasters = Disasters(system, await Failover(system).start(), random.Random(seed))
+        self.metrics_ports = {}
+        for add, settings in (
+            (system.add_api, {}),
+            (system.add_broadcaster, broadcaster_settings),
+            (system.add_worker, {}),
+        ):
+            for port in (free_port(), free_port()):
+                self.metrics_ports[add("--metrics-port", port, **settings)] = port
+        system.wait_ready()
+        http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
+        self.audit = Audit(http, apis, [system.socket_url(0), system.socket_url(1)], random.Random(seed))
+        for customer in range(5):
+            limits = {"max_concurrent": 150, "tokens_per_day": 10**12}
+            await self.audit.call("PUT", f"/v1/customers/c{customer}/limits", limits)
+        return self
+
+    async def run(self, generations, seconds, strike):
+        audit, spans = self.audit, {"create": {}, "cancel": {}}
+        plans = [
+            (*plan_generation(self.chance, self.receiver), self.chance.uniform(0, 2))
+            for _ in range(generations)
+        ]
+
+        async def live(number, body, options, cancel_after):
+            await asyncio.sleep(seconds * number / generations)
+            since = time.monotonic()
+            created = await audit.call("POST", "/v1/generations", {"request": body, **options})
+            spans["create"][id := created["id"]] = since, time.monotonic()
+            viewers = asyncio.gather(
+                *(audit.watch(created, body, restless) for restless in (0.02, 0)[: 1 + (number % 4 == 0)])
+            )
+            if number % 33 == 0:
+                await asyncio.sleep(cancel_after)
+                since = time.monotonic()
+                await audit.call("POST", f"/v1/generations/{id}/cancel")
+                spans["cancel"][id] = since, time.monotonic()
+            await viewers
+
+        def in_a_lost_tail(kind):
+            return {
+                id
+                for id, (since, until) in spans[kind].items()
+                if any(since <= end and start <= until for start, end in self.disasters.lost_spans)
+            }
+
+        await asyncio.gather(strike(), *(live(number, *plan) for number, plan in enumerate(plans)))
+        ends = await audit.compare(spans["create"], in_a_lost_tail("create"), in_a_lost_tail("cancel"))
+        self.ends += ends
+        return ends
+
+    async def footprint(self):
+        """Each measure, for each service."""
+        found = {"descriptors": [], "live Python blocks": [], "resident MB": []}
+        for service, port in self.metrics_ports.items():
+            process = psutil.Process(service.popen.pid)
+            found["descriptors"].append(process.num_fds())
+            found["resident MB"].append((process.memory_info().rss - process.memory_info().shared) / 2**20)
+            async with self.audit.http.get(f"http://127.0.0.1:{port}/metrics") as response:
+                blocks = re.search(r"^tidewire_heap_blocks (.+)", await response.text(), re.MULTILINE)
+            found["live Python blocks"].append(float(blocks[1]))
+        return found
