@@ -6,6 +6,7 @@ This is the one place that relies on aiohttp's internals, which is why its minor
 import asyncio
 import contextlib
 import socket
+import sys
 from collections.abc import Callable
 from typing import cast
 
@@ -78,6 +79,8 @@ class Body:
 
     def poll(self) -> bool:
         """Deliver what the socket has held back. Returns whether the sink wants more."""
+        if sys.platform != "linux":  # elsewhere, a read too waits for the low-water mark
+            self.doze(False)
         if read := self._readers.get(self._fd):
             self._pieces.append(b"")  # so that the collector doesn't schedule a delivery too
             read()

@@ -52,7 +52,13 @@ define('sweep', function(p)
       finish_idle(g, 'failed', error and error ~= '' and error or MISSED_DEADLINE)
     end
   end)
-  each_due(K.expiry(), function(entry) unindex(from_expiry_entry(entry)) end)
+  -- Results expire as often as they were made, and none is worth a sweep of its own.
+  local expired = due(K.expiry(), SWEEP)
+  for _, entry in ipairs(expired) do
+    call('ZREM', K.expiry(), entry)
+    unindex(from_expiry_entry(entry))
+  end
+  if #expired == SWEEP then sweep_in(0) end
 
   local lapsed = {}
   local overdue = due(K.leases(), 1)[1] or due(K.unwatched(), 1)[1]
