@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import json
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -93,6 +94,7 @@ def _keep_earlier_results(output: Path, digests: dict[str, str]) -> set[str]:
     scratch = output.with_name(f".{output.name}.{os.getpid()}")
     try:
         with scratch.open("wb") as kept:
+            shutil.copymode(output, scratch)
             for number, data in _numbered(output):
                 try:
                     line = parse(data)

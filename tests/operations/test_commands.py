@@ -149,7 +149,9 @@ async def test_submit_fails_unless_all_completed_and_can_retry_through_batches(s
     command = [*write_requests(path, [request(), request(faults=[{"status": 400}])]), "--priority", "batch"]
     assert (await run(*command, env=as_client(system))).returncode == 1
     assert sorted(line["result"]["type"] for line in results(path)) == ["errored", "succeeded"]
+    path.with_suffix(".out").chmod(0o600)
     assert (await run(*command, "--retry-failed", env=as_client(system))).returncode == 0
+    assert path.with_suffix(".out").stat().st_mode & 0o777 == 0o600
     assert [line["usage"]["batch"] for line in results(path)] == [True, True]
 
 
