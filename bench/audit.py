@@ -138,6 +138,8 @@ class Audit:
                 done["message"],
                 done["text"],
             )
-            self.broken["folds unlike the record"] += not same
+            if not same:
+                self.broken["folds unlike the record"] += 1
+                print(f"A viewer got {end} and {last}, but the record is {done}")
             self.broken["gaps"] += done["status"] == "completed" and text != expected
         return list(stored.values())

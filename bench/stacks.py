@@ -85,7 +85,7 @@ async def tidewire(*, simulator_flags=(), workers=1, worker_flags=(), **settings
         with System(folder, simulator_flags=flags, SSL_CERT_FILE=folder / "ca.pem", **settings) as system:
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=False, limit=0)) as http:
                 yield Tidewire(system.start(workers=workers, worker_flags=worker_flags), http)
-            assert system.crashes() == []
+            assert not (crashes := system.crashes()), crashes[:3]
 
 
 async def upstream_log(ours):

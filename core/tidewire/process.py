@@ -146,9 +146,11 @@ class Tasks:
             _report(error)
 
     async def close(self) -> None:
-        for task in self._running:
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        # A library can swallow a cancellation, as `wait_for` does when its result comes at the same moment.
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=0.5)
 
 
 def _report(error: BaseException) -> None:

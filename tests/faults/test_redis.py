@@ -112,17 +112,31 @@ async def test_a_restart_with_or_without_its_tail(own, lost):
     await api.release(*[created] * (2 if lost == "the end" else 1))
     await eventually(lambda: view.end if lost == "the end" else len(view.text) == 120)
     system.redis.kill()
-    if lost == "the claim":
-        system.apis[0].freeze()  # or its sweep may offer the generation again before the worker is back
     system.redis.crash_back_to(system.redis.aof.stat().st_size if lost == "nothing" else size)
     await api.release(created)
     if lost != "nothing":
         await eventually(lambda: "Redis lost writes" in system.workers[0].log)
-    system.apis[0].thaw()
     await assert_unharmed(api, [created], [viewer])
     (await watch(created)).assert_equals(await api.fetch(created))
     assert bool(view.of("generation.reset")) == (lost in ("frames", "the claim"))
     assert (await api.ok("GET", "/v1/usage"))["attempts"] == 2
+
+
+async def test_an_end_that_was_lost_with_its_claim_is_stored_again_and_not_run_again(own):
+    system, api = own(workers=0)
+    created = await api.create(request(text=TEXT))
+    size = system.redis.aof.stat().st_size
+    first = system.add_worker()
+    view = await watch(created)
+    system.add_worker().wait_ready()
+    first.freeze()
+    system.redis.crash_back_to(size)
+    key = f"tidewire:gen:{created['id']}"
+    await system.redis.answering()
+    await eventually(lambda: system.redis.client.hget(key, "phase") not in (b"waiting", b"offered"))
+    first.thaw()
+    view.assert_equals(await api.ended(created))
+    assert len(await api.upstream(created)) == 1
 
 
 async def test_an_evicted_log_never_turns_into_a_short_answer(own):

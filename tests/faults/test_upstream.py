@@ -63,6 +63,16 @@ async def test_a_cut_keeps_every_word_before_it_and_the_next_connection_resumes_
         assert asked == [[b"CONNECT", b"127.0.0.1:%d" % system.simulator.port]] * 2 * proxied
 
 
+async def test_large_responses_arrive_whole_although_reading_pauses(secure):
+    system, api, trust = secure
+    body = request(words=300_000, delta_chars=20_000, extra={"max_tokens": 10**7})
+    made = [await api.create(body, priority=priority) for priority in ("interactive", *["batch"] * 3)]
+    system.add_worker(**trust, batch_gather_s=0.1)
+    ends = [await api.ended(generation) for generation in made]
+    assert {(done["status"], done["text"]) for done in ends} == {("completed", ends[0]["text"])}
+    assert len(ends[0]["text"]) > 1_500_000
+
+
 async def test_an_untrusted_certificate_gets_no_request(secure):
     system, api, _ = secure
     system.add_worker()

@@ -1,7 +1,26 @@
-"""TLS that resumes sessions, which spares a new connection the cost of the certificates."""
+"""TLS that resumes sessions, which spares a new connection the cost of the certificates.
+
+This is the one place that relies on aiofastnet's internals, which is why its minor version is pinned.
+"""
 
 import ssl
 from typing import Any, ClassVar
+
+from aiofastnet import api_start_tls, api_utils
+from aiofastnet.ssl_transport import SSLTransport_Transport  # type: ignore[import-not-found]
+
+
+class _Transport(SSLTransport_Transport):  # type: ignore[misc]
+    def buffer_updated(self, nbytes: int) -> None:
+        """When reading resumes, aiofastnet 1.2 calls this with 0, and fails on Python's own TLS engine."""
+        if nbytes:
+            super().buffer_updated(nbytes)
+        else:
+            self._retry_ssl_read()
+
+
+for _module in (api_start_tls, api_utils):
+    vars(_module)["SSLTransport_Transport"] = _Transport
 
 
 class _Resuming(ssl.SSLObject):

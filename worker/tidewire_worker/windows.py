@@ -8,6 +8,8 @@ TICKS_PER_WINDOW = 2
 # A frame cut this soon after a tick counts as that tick's, so a steady stream keeps its place.
 # When the process is too busy for that, streams slide to later ticks and their windows stretch.
 _SLACK_S = 0.02
+# A tick with more streams than this is taken in slices, so that a first delta needn't wait behind them all.
+_CROWD, _SLICE = 200, 32
 
 
 class WindowClock:
@@ -32,6 +34,11 @@ class WindowClock:
         waiting.append(callback)
 
     def _fire(self, tick: int) -> None:
-        now = max(tick, self.tick())
-        for callback in self._due.pop(tick):
-            callback(now)
+        waiting = self._due.pop(tick)
+        self._run(waiting, max(tick, self.tick()), len(waiting) if len(waiting) <= _CROWD else _SLICE)
+
+    def _run(self, waiting: list[Callable[[int], None]], tick: int, count: int) -> None:
+        if rest := waiting[count:]:
+            self._loop.call_soon(self._run, rest, tick, count)
+        for callback in waiting[:count]:
+            callback(tick)

@@ -10,6 +10,7 @@ local STATUSES = {'queued', 'in_progress', 'completed', 'failed', 'cancelled'}
 local SOON_MS = 25
 
 local now, micros, offers, due_ms, call
+local serving_since -- the first call to this Redis process, so also the time of a restart or a failover
 
 -- `run` gets the named parameters and the raw arguments, which count from 2. The reply is its
 -- result; the generations admitted on the way, for which the caller sends Celery messages; and in
@@ -24,6 +25,7 @@ local function define(name, run)
       local time = call('TIME')
       micros = time[1] * 1000000 + time[2]
       now = math.floor(micros / 1000)
+      serving_since = serving_since or now
       offers, due_ms = {}, false
       local result = run(cjson.decode(args[1]), args)
       return {result or 0, offers, due_ms}

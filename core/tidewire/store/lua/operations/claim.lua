@@ -15,8 +15,15 @@ local function claimed(g, hold, p)
   return {call('HGETALL', g.key), prompt, length, cursor, hold.route or 0, hold.alone or 0, over_budget(g, 0)}
 end
 
--- How long to put off a generation that this worker has no room for, or nil.
+-- A new Redis may have lost a claim, and even an end that viewers have seen. Their worker gets this long
+-- to write them again, before another may run the generation a second time.
+local RECLAIM_MS = 3000
+
+-- How long to put off a generation that this worker mustn't run yet, or nil.
 local function put_off(g, p)
+  if g.order / 1000 < serving_since and now < serving_since + RECLAIM_MS then
+    return serving_since + RECLAIM_MS - now
+  end
   local room = room_of(p.worker)
   if p.stopping or room[g.priority] == 0 then return 0 end
   if room.bytes > 0 and room.bytes + g.bytes > room.max_bytes then return 500 end
