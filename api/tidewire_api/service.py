@@ -100,7 +100,7 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
         process.prepare(settings, "api")
         tasks = context.hub.tasks
         context.hub.start()
-        tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
+        tasks.repeat(memory.tidy, 0)
         Sweeper(context.store, tasks).start()
         metrics.serve(address, context.store, tasks)
         log.info("api ready", host=address.host, port=address.port)

@@ -42,7 +42,7 @@ async def _main(settings: Settings, address: Address) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     shared.hub.start()
-    tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
+    tasks.repeat(memory.tidy, 0)
     tasks.repeat(lambda: _check_all(shared), 1)
     tasks.repeat(ServerWatch(store).check, 1)
     SOCKETS.set_function(lambda: len(shared.connections))

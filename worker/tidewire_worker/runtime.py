@@ -75,7 +75,7 @@ class Runtime:
         tasks.repeat(control.listen, 0.2)
         tasks.repeat(self._writer.write, 0)
         tasks.repeat(self._heartbeat, 1)
-        tasks.repeat(memory.tidy, memory.TIDY_EVERY_S)
+        tasks.repeat(memory.tidy, 0)
         Sweeper(store, tasks, self._writer.check_results).start()
         if self._settings.webhook_secret:
             tasks.repeat(self._webhooks.send_due, 0.25)
