@@ -12,7 +12,7 @@ from tests.harness.tools import calls_made
 from tidewire.usage import TOKEN_FIELDS
 
 GENERATIONS, SECONDS = 2000, 80
-# Results and idle connections are kept for up to a minute, and memory is given back after a quiet half minute.
+# Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.
 SETTLE_S = 95
 # What one service may gain: connections and code that only a fault brings into use. Resident memory is
 # reported and not judged, since Python keeps the pages of its busiest moment for the next.
