@@ -162,6 +162,17 @@ async def test_a_flushed_broker_queue_loses_no_work(own):
         assert len(await api.upstream(generation)) == 1
 
 
+async def test_a_worker_that_starts_during_an_outage_is_ready_after_it(own):
+    system, api = own(proxied=True, workers=0)
+    system.proxy.go_down()
+    worker = system.add_worker(broker_url=system.redis.url)
+    await eventually(lambda: any(client["cmd"] == "brpop" for client in system.redis.client.client_list()))
+    await asyncio.sleep(5)  # longer than one call is tried for
+    system.proxy.come_back()
+    await eventually(worker.is_ready)
+    assert (await api.run())["status"] == "completed"
+
+
 async def test_a_filling_redis_refuses_background_work_then_interactive_and_finishes_what_runs(own):
     system, api = own()
     client = system.redis.client

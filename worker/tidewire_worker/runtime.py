@@ -10,7 +10,7 @@ from tidewire import memory
 from tidewire import metrics as shared_metrics
 from tidewire.errors import Unavailable
 from tidewire.options import Priority
-from tidewire.process import Address, Tasks, unique_name
+from tidewire.process import Address, Tasks, persistently, unique_name
 from tidewire.store import claims
 from tidewire.store.library import Store
 from tidewire.store.subscriber import Subscriber
@@ -85,7 +85,7 @@ class Runtime:
     async def open(self) -> None:
         """Celery is taking messages, so the slots can be advertised."""
         self._consuming = True
-        await self._heartbeat()
+        await persistently(self._heartbeat)
         log.info("worker ready", worker=self._name, **self._limits)
 
     async def _claim(self, id: str) -> claims.Claim | None:
