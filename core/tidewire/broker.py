@@ -54,9 +54,11 @@ def make_app(settings: Settings) -> Celery:
         broker_transport_options=transport,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,  # or a Redis that is full or read-only would stop the worker
         task_default_queue="interactive",
         task_ignore_result=True,
         task_publish_retry=False,
+        worker_cancel_long_running_tasks_on_connection_loss=True,  # only quiets a warning: none acks late
         worker_disable_prefetch=True,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,

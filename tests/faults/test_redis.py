@@ -193,6 +193,23 @@ async def test_a_filling_redis_refuses_background_work_then_interactive_and_fini
     await eventually(lambda: not system.busy_keys())
 
 
+@pytest.mark.parametrize(
+    ("setting", "complaint"), [("maxmemory", "OutOfMemory"), ("min-replicas-to-write", "NOREPLICAS")]
+)
+async def test_workers_that_connect_while_redis_refuses_writes_stay_up(own, setting, complaint):
+    system, api = own(proxied=True)
+    made, viewers = await start_streaming(api, 4)
+    system.redis.client.config_set(setting, 1)
+    system.proxy.cut()
+    system.add_worker()
+    await eventually(lambda: all(complaint in worker.log for worker in system.workers))
+    await asyncio.sleep(1.5)
+    system.redis.client.config_set(setting, 0)
+    await eventually(lambda: all(worker.is_ready() for worker in system.workers))
+    await assert_unharmed(api, made, viewers)
+    assert "worker stopping" not in system.logs()
+
+
 async def test_two_deployments_on_one_redis_share_nothing(own):
     first, api = own()
     _, other = own(redis_url=first.redis.url, prefix="second", workers=0)

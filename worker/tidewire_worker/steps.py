@@ -1,17 +1,19 @@
 """Steps added to Celery's consumer, so that it suits thousands of parked tasks."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from celery import bootsteps, signals
 from celery.worker import state as celery_state
 
+_RECONNECT_EVERY_S = 0.25
 _RETIRE_EVERY_S = 10
 _SPARE_THREADS = 8
 
 
 class StayAlert(bootsteps.StartStopStep):
-    """Celery sees a freed slot only when its loop wakes, and waits up to 30 s between reconnections."""
+    """Celery sees a freed slot only when its loop wakes, and reconnects after up to 30 s or none."""
 
     _timer: Any = None
 
@@ -19,8 +21,10 @@ class StayAlert(bootsteps.StartStopStep):
         connect = consumer.ensure_connected
 
         def ensure_connected(connection: Any) -> Any:
+            if consumer.restart_count and consumer.connection is None:
+                time.sleep(_RECONNECT_EVERY_S)
             connection.ensure_connection(
-                interval_start=0.2, interval_step=0, callback=celery_state.maybe_shutdown
+                interval_start=_RECONNECT_EVERY_S, interval_step=0, callback=celery_state.maybe_shutdown
             )
             return connect(connection)
 
