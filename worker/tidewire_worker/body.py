@@ -100,9 +100,12 @@ class Body:
 
     async def _await_end(self) -> None:
         content = self._response.content
-        with contextlib.suppress(Exception):
+        try:
             if content.exception() is None:
                 await content.wait_eof()
+        except Exception as error:
+            # Every closed response raises one shared instance, whose traceback would keep them all alive.
+            error.__traceback__ = None
         self._deliver()
         self._pieces.deliver = lambda: None  # breaks the cycle, so that all this is freed at once
         if self._outcome.done():

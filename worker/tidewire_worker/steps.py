@@ -22,6 +22,7 @@ class StayAlert(bootsteps.StartStopStep):
 
         def ensure_connected(connection: Any) -> Any:
             if consumer.restart_count and consumer.connection is None:
+                consumer.hub.on_tick.clear()  # or kombu would go on polling every connection it has lost
                 time.sleep(_RECONNECT_EVERY_S)
             connection.ensure_connection(
                 interval_start=_RECONNECT_EVERY_S, interval_step=0, callback=celery_state.maybe_shutdown
