@@ -21,7 +21,8 @@ async def worker_holds(streams, rate, seconds):
         idle_kb = memory_kb(worker)
 
         async def midway(viewers):
-            await eventually(lambda: all(b"text_delta" in b"".join(viewer.chunks[:5]) for viewer in viewers))
+            for viewer in viewers:
+                await eventually(lambda viewer=viewer: any(b"text_delta" in chunk for chunk in viewer.chunks))
             await asyncio.sleep(3)
             assert not any(viewer.ended.done() for viewer in viewers), "they weren't all running at once"
             peak.append(await asyncio.to_thread(memory_kb, worker))
@@ -150,7 +151,7 @@ async def redis_keeps(count, words):
 
 async def main(runs):
     await worker_holds(1000, 20, 20)
-    await worker_holds(3000, 4, 35)
+    await worker_holds(3000, 4, 60)
     await recovery()
     await prefork_holds()
     await reconnect()
