@@ -8,7 +8,7 @@
 -- and slowing down won't stop a trickle of them, so they count only when they are a large share.
 
 local FIRST_RATE, MIN_RATE, MAX_RATE = 20, 0.5, 5000 -- starts a second
-local FIRST_BURST = 10
+local BURST_S = 0.25
 local FIRST_CUT_RATE = 4 -- the least that the first cut leaves
 local COOLING_MS = 3000
 local FORGIVEN_MS = 30000 -- after this long without a refusal, the limit is sought afresh
@@ -19,12 +19,11 @@ local OVERLOAD_SHARE = 0.4
 local function load_pace(route)
   local stored = call('GET', K.pace(route))
   local p = stored and cjson.decode(stored) or {
-    rate = FIRST_RATE, credit = FIRST_BURST, threshold = MAX_RATE, at = now, starts = 0, refusals = 0,
-    cooling = 0, held = 0, cut_at = 0, strikes = 0, struck_at = 0, clean = 0, run = 0,
+    rate = FIRST_RATE, credit = FIRST_RATE * BURST_S, threshold = MAX_RATE, at = now, starts = 0,
+    refusals = 0, cooling = 0, held = 0, cut_at = 0, strikes = 0, struck_at = 0, clean = 0, run = 0,
   }
   local seconds = math.max(now - p.at, 0) / 1000
-  local burst = math.max(p.rate / 4, p.cut_at == 0 and FIRST_BURST or 1)
-  p.credit = math.min(p.credit + seconds * p.rate, burst)
+  p.credit = math.min(p.credit + seconds * p.rate, math.max(p.rate * BURST_S, 1))
   local fading = math.exp(-seconds) -- so that these two count about the last second
   p.starts, p.refusals, p.at = p.starts * fading, p.refusals * fading, now
   return p
