@@ -10,7 +10,7 @@ import statistics
 
 import uvloop
 
-from tidewire.process import raise_open_file_limit
+from tidewire_core.service.process import raise_open_file_limit
 
 NAMES = ("throughput", "fanout", "capacity", "latency", "wide", "interfaces", "volume", "chaos", "cluster")
 

@@ -11,8 +11,8 @@ from websockets.exceptions import WebSocketException
 
 from tests.harness.system import ENDED, KEY
 from tests.harness.viewers import View
-from tidewire.fold import MalformedStream
-from tidewire.sse import SseParser
+from tidewire.protocol.fold import MalformedStream
+from tidewire.protocol.sse import SseParser
 from tidewire_cli.simulator.answers import words
 
 NETWORK = (OSError, aiohttp.ClientError, WebSocketException, TimeoutError)

@@ -9,7 +9,7 @@ from bench.measure import report
 from bench.trial import Trial
 from tests.harness.processes import ROOT, eventually
 from tests.harness.tools import calls_made
-from tidewire.usage import TOKEN_FIELDS
+from tidewire_core.generation.usage import TOKEN_FIELDS
 
 GENERATIONS, SECONDS = 2000, 80
 # Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.

@@ -16,11 +16,11 @@ from bench.sockets import close_all, in_batches, open_socketio, open_viewer
 from bench.stacks import PEERS, tidewire
 from tests.harness.processes import Process, free_port
 from tests.harness.system import request
-from tidewire import cursors
-from tidewire.events import block_delta
-from tidewire.jsonio import dumps
-from tidewire.settings import Settings
-from tidewire.store.library import Store
+from tidewire.protocol.events import block_delta
+from tidewire.protocol.jsonio import dumps
+from tidewire_core.generation import cursors
+from tidewire_core.service.settings import Settings
+from tidewire_core.store.store import Store
 
 TICKS_PER_S = 40
 

@@ -19,6 +19,7 @@ settings.load_profile("quick")
 
 WITH_TOOLS = {
     "tools": "tests.harness.tools",
+    "tool_tenants": "acme",
     "webhook_secret": WEBHOOK_SECRET,
     "webhook_allow_hosts": "127.0.0.1",
 }

@@ -6,10 +6,10 @@ finished steps that are then sent again are skipped.
 
 from collections.abc import Collection, Iterator
 
-from tidewire.events import END_TYPES, PIECE_FIELDS
-from tidewire.fold import TOOL_CALLS, Fold
-from tidewire.jsonio import Json
-from tidewire.unfold import unfold
+from tidewire.protocol.events import END_TYPES, PIECE_FIELDS
+from tidewire.protocol.fold import TOOL_CALLS, Fold
+from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.unfold import unfold
 
 _PARTS = {"text": "text", "thinking": "reasoning"}
 _FINISH_REASONS = {

@@ -10,11 +10,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tidewire.errors import InvalidRequest, TidewireError, type_of_status
-from tidewire.options import describe
 from tidewire_api import schemas
 from tidewire_api.context import Context
 from tidewire_api.http import error_reply
 from tidewire_api.routes import accounts, events, generations, messages, site, tokens
+from tidewire_core.generation.options import describe
 
 
 async def _as_error(request: Request, error: Exception) -> Response:

@@ -6,13 +6,13 @@ from typing import Literal, cast
 
 from starlette.requests import Request
 
-from tidewire import broker
 from tidewire.errors import NotFound, TidewireError
-from tidewire.hub.hub import Hub
-from tidewire.settings import Settings
-from tidewire.store import records
-from tidewire.store.library import Store
-from tidewire.tokens import Grant, Tokens, covers, not_allowed
+from tidewire_core.control import dispatch
+from tidewire_core.hub.hub import Hub
+from tidewire_core.service.settings import Settings
+from tidewire_core.service.tokens import Grant, Tokens, covers, not_allowed
+from tidewire_core.store import records
+from tidewire_core.store.store import Store
 
 DevMode = Literal["simulated", "live"]
 
@@ -26,7 +26,7 @@ class Context:
     def __init__(self, settings: Settings, dev: DevMode | None) -> None:
         self.settings = settings
         self.dev = dev
-        self.store = Store(settings, broker.Sender(broker.make_app(settings)))
+        self.store = Store(settings, dispatch.Sender(dispatch.make_app(settings)))
         self.hub = Hub(self.store)
         self.tokens = Tokens(settings)
         self.stopping = False

@@ -5,15 +5,16 @@ import re
 
 from starlette.requests import Request
 
-from tidewire import takeover
 from tidewire.errors import InvalidRequest, TidewireError
-from tidewire.jsonio import RawObject
-from tidewire.options import MessagesRequest, Options, check_for_batch
-from tidewire.store import creating, records
-from tidewire.store.creating import Busy, Idempotency
-from tidewire.store.records import Plan, Record
-from tidewire.targets import check_webhook_url
+from tidewire.protocol.jsonio import RawObject
 from tidewire_api.context import Context
+from tidewire_core.control import takeover
+from tidewire_core.generation.options import MessagesRequest, Options, check_for_batch
+from tidewire_core.generation.plan import Plan
+from tidewire_core.service.targets import check_webhook_url
+from tidewire_core.store import creating, records
+from tidewire_core.store.creating import Busy, Idempotency
+from tidewire_core.store.records import Record
 
 DEFAULT_VERSION = "2023-06-01"
 _HEADER_FORM = re.compile(r"[ -~]{0,2048}")

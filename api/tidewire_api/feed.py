@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tidewire.errors import TidewireError, Unavailable
-from tidewire.hub.subscriptions import GenerationSubscription
-from tidewire.hub.viewer import Style
-from tidewire.jsonio import Json, loads
-from tidewire.tokens import Grant, expired
+from tidewire.protocol.jsonio import Json, loads
 from tidewire_api.context import Context
+from tidewire_core.hub.subscriptions import GenerationSubscription
+from tidewire_core.hub.viewer import Style
+from tidewire_core.service.tokens import Grant, expired
 
 _BUFFER_BYTES = 64 * 1024
 

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from tidewire.errors import InvalidRequest, TidewireError
-from tidewire.jsonio import RawObject, dumps
+from tidewire.protocol.jsonio import RawObject, dumps
 
 SMALL_BODY_BYTES = 64 * 1024
 _BODY_SILENCE_S = 30

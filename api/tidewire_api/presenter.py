@@ -4,17 +4,17 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from tidewire.clock import rfc3339
-from tidewire.fold import text_of, without
-from tidewire.history import history
-from tidewire.jsonio import Json, loads
-from tidewire.options import Options
-from tidewire.store import logs, records
-from tidewire.store.library import Store
-from tidewire.store.records import Record
-from tidewire.tokens import Grant
-from tidewire.views import text_message
+from tidewire.protocol.fold import text_of, without
+from tidewire.protocol.jsonio import Json, loads
 from tidewire_api.context import Context
+from tidewire_core.generation.history import history
+from tidewire_core.generation.options import Options
+from tidewire_core.generation.views import text_message
+from tidewire_core.service.clock import rfc3339
+from tidewire_core.service.tokens import Grant
+from tidewire_core.store import logs, records
+from tidewire_core.store.records import Record
+from tidewire_core.store.store import Store
 
 _VIEWERS_OPTIONS = ("priority", "on_interrupt", "conversation", "display", "retry_of")
 _BOOKKEEPING = ("uncounted_from", "kept_chars")

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tidewire.jsonio import Json
-from tidewire.options import MessagesRequest, Options, Status
+from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.options import MessagesRequest, Options, Status
 
 
 class CreateGeneration(Options):

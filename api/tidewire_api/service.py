@@ -10,12 +10,13 @@ import uvicorn
 import uvloop
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tidewire import memory, metrics, process
-from tidewire.process import Address
-from tidewire.settings import Settings
-from tidewire.sweeper import Sweeper
 from tidewire_api.app import make_app
 from tidewire_api.context import Context, DevMode
+from tidewire_core.control import metrics
+from tidewire_core.control.sweeper import Sweeper
+from tidewire_core.service import memory, process
+from tidewire_core.service.process import Address
+from tidewire_core.service.settings import Settings
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ A viewer names its room as its path. A line on the control connection is a room,
 import socket
 import sys
 
-from tidewire.process import raise_open_file_limit
+from tidewire_core.service.process import raise_open_file_limit
 
 raise_open_file_limit()
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=16384)

@@ -1,6 +1,6 @@
 """A bug for the chaos run to catch: the hub passes a frame on without checking its predecessor."""
 
-from tidewire.hub.hub import Hub
+from tidewire_core.hub.hub import Hub
 
 correct = Hub._on_message
 

@@ -17,10 +17,10 @@ from websockets.protocol import Protocol, Side, State
 from websockets.server import ServerProtocol
 
 from tidewire.errors import Unavailable
-from tidewire.hub.hub import Hub
-from tidewire.settings import Settings
-from tidewire.tokens import Tokens
 from tidewire_broadcaster.session import Session
+from tidewire_core.hub.hub import Hub
+from tidewire_core.service.settings import Settings
+from tidewire_core.service.tokens import Tokens
 
 MAX_MESSAGE_BYTES = 16 * 1024
 MESSAGES_PER_S = 200

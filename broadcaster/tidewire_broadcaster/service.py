@@ -10,14 +10,15 @@ import uvloop
 from prometheus_client import Gauge
 from websockets.frames import CloseCode
 
-from tidewire import memory, metrics, process
-from tidewire.hub.hub import Hub
-from tidewire.process import Address
-from tidewire.settings import Settings
-from tidewire.store.health import ServerWatch
-from tidewire.store.library import Store
-from tidewire.tokens import Tokens
 from tidewire_broadcaster.connection import Connection, Shared
+from tidewire_core.control import metrics
+from tidewire_core.hub.hub import Hub
+from tidewire_core.service import memory, process
+from tidewire_core.service.process import Address
+from tidewire_core.service.settings import Settings
+from tidewire_core.service.tokens import Tokens
+from tidewire_core.store.health import ServerWatch
+from tidewire_core.store.store import Store
 
 log = structlog.get_logger()
 

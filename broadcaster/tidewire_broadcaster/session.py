@@ -7,15 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from tidewire import cursors, takeover
 from tidewire.errors import InvalidRequest, NotFound, TidewireError
-from tidewire.hub.hub import Hub
-from tidewire.hub.subscriptions import ConversationSubscription, GenerationSubscription, Subscription
-from tidewire.hub.viewer import Style, Write
-from tidewire.jsonio import Json, dumps, parse
-from tidewire.process import persistently
-from tidewire.store import records
-from tidewire.tokens import Grant, Tokens, covers, expired, not_allowed
+from tidewire.protocol.jsonio import Json, dumps, parse
+from tidewire_core.control import takeover
+from tidewire_core.generation import cursors
+from tidewire_core.hub.hub import Hub
+from tidewire_core.hub.subscriptions import ConversationSubscription, GenerationSubscription, Subscription
+from tidewire_core.hub.viewer import Style, Write
+from tidewire_core.service.process import persistently
+from tidewire_core.service.tokens import Grant, Tokens, covers, expired, not_allowed
+from tidewire_core.store import records
 
 _MEDIUM_HEADER = struct.Struct("!BBH").pack
 _LONG_HEADER = struct.Struct("!BBQ").pack

@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx
 
 from tidewire.errors import SetupError
-from tidewire.process import listen
-from tidewire.settings import Settings, split_list
 from tidewire_cli.children import TIDEWIRE, Children
+from tidewire_core.service.process import listen
+from tidewire_core.service.settings import Settings, split_list
 
 HOST = "127.0.0.1"
 DEMO_MODEL = "claude-sonnet-5-6"

@@ -8,14 +8,14 @@ import httpx
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
-from tidewire.clock import rfc3339
 from tidewire.errors import TidewireError
-from tidewire.jsonio import Json, dumps
-from tidewire.settings import Settings
-from tidewire.store import health
-from tidewire.store.library import Store
-from tidewire.store.overview import overview
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.terminal import printable
+from tidewire_core.service.clock import rfc3339
+from tidewire_core.service.settings import Settings
+from tidewire_core.store import health
+from tidewire_core.store.overview import overview
+from tidewire_core.store.store import Store
 
 _PROBE_S = 10
 

@@ -13,8 +13,8 @@ from typing import Annotated, Literal, ParamSpec
 import typer
 
 from tidewire.errors import SetupError, TidewireError
-from tidewire.settings import Settings, load_settings
 from tidewire_cli.children import TIDEWIRE, Children
+from tidewire_core.service.settings import Settings, load_settings
 
 P = ParamSpec("P")
 
@@ -112,8 +112,8 @@ def api(
 ) -> None:
     """Serve the HTTP API, SSE and the page."""
     if not _run_siblings(settings := load_settings(), processes, sibling):
-        from tidewire.process import Address
         from tidewire_api.service import serve
+        from tidewire_core.service.process import Address
 
         serve(settings, Address.of(host, port, metrics_port, sibling), dev)
 
@@ -128,8 +128,8 @@ def broadcaster(
 ) -> None:
     """Serve WebSocket viewers."""
     if not _run_siblings(settings := load_settings(), processes, sibling):
-        from tidewire.process import Address
         from tidewire_broadcaster.service import serve
+        from tidewire_core.service.process import Address
 
         serve(settings, Address.of(host, port, metrics_port, sibling))
 
@@ -147,8 +147,8 @@ def worker(
 ) -> None:
     """Run generations, as a Celery worker."""
     if not _run_siblings(settings := load_settings(), processes, sibling):
-        from tidewire.options import PRIORITIES
-        from tidewire.process import Address
+        from tidewire_core.generation.options import PRIORITIES
+        from tidewire_core.service.process import Address
         from tidewire_worker.service import serve
 
         served = [name for name in PRIORITIES if not priority or name in priority]

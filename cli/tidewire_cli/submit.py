@@ -20,9 +20,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from tidewire.client import AsyncClient
 from tidewire.errors import SetupError, TidewireError
-from tidewire.jsonio import Json, RawObject, dumps, parse
-from tidewire.options import MessagesRequest, Options, check_for_batch
+from tidewire.protocol.jsonio import Json, RawObject, dumps, parse
 from tidewire_cli.terminal import note
+from tidewire_core.generation.options import MessagesRequest, Options, check_for_batch
 
 _CREATES_AT_ONCE = 16
 _WAITS_AT_ONCE = 64

@@ -4,8 +4,8 @@ import re
 import sys
 
 from tidewire.client import Client
-from tidewire.fold import Fold
-from tidewire.jsonio import Json
+from tidewire.protocol.fold import Fold
+from tidewire.protocol.jsonio import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 

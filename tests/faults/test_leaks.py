@@ -11,8 +11,8 @@ from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.system import request
 from tests.system.test_tools import call, results_in
-from tidewire_worker.body import Body
-from tidewire_worker.run import Run
+from tidewire_worker.generation.run import Run
+from tidewire_worker.http.body import Body
 
 ROUNDS = 8
 WATCHED = [kind.__name__ for kind in (Run, Body, ClientResponse, Transport)]

@@ -23,9 +23,19 @@ TIDEWIRE = [sys.executable, "-m", "tidewire_cli"]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Below the ephemeral range, and apart for each test process, so that a stopped server's port stays free.
-_worker = os.environ.get("PYTEST_XDIST_WORKER")
-_block = (os.getppid() + int(_worker.removeprefix("gw")) if _worker else os.getpid()) % 50
-_ports = itertools.cycle(range(10_000 + _block * 400, 10_400 + _block * 400))
+_BLOCK = 400
+
+
+def _claim_ports():
+    """A process owns a block of ports for as long as it listens on the first of them."""
+    for first in range(10_000, 30_000, _BLOCK):
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", first)), range(first + 1, first + _BLOCK)
+    raise RuntimeError("every block of ports is taken")
+
+
+_claim, _block = _claim_ports()
+_ports = itertools.cycle(_block)
 
 
 def free_port():
@@ -41,8 +51,9 @@ def free_port():
 
 def clean_env(**settings):
     """The environment without anything that could point a child at a real service."""
-    dropped = ("ANTHROPIC_", "TIDEWIRE_", "CELERY_")
+    dropped = ("ANTHROPIC_", "AWS_", "GOOGLE_", "OTEL_", "OPENAI_", "TIDEWIRE_", "CELERY_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped) and "proxy" not in k.lower()}
+    kept |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
     return kept | {name: str(value) for name, value in settings.items()}
 
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from websockets.asyncio.client import connect
 
-from tidewire.events import END_TYPES
-from tidewire.fold import Fold
+from tidewire.protocol.events import END_TYPES
+from tidewire.protocol.fold import Fold
 
 
 class View:

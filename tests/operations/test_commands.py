@@ -13,7 +13,7 @@ import pytest
 from tests.harness.processes import ROOT, TIDEWIRE, Process, clean_env, eventually, free_port, run
 from tests.harness.system import KEY, SECRET, request
 from tests.harness.viewers import watch
-from tidewire.settings import load_settings
+from tidewire_core.service.settings import load_settings
 
 
 def as_client(system):

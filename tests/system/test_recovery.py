@@ -8,7 +8,7 @@ import pytest
 from tests.harness.processes import eventually
 from tests.harness.system import NEW_MODEL, OLD_MODEL, request
 from tests.system.test_streams import END, START, TEXT, run_watched, side_by_side, sse
-from tidewire.events import block_start, block_stop
+from tidewire.protocol.events import block_start, block_stop
 
 BREAK = {"kind": "cut", "after_deltas": 3}
 

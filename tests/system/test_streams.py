@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.system import NEW_MODEL, OLD_MODEL, STREAMS, request
 from tests.harness.viewers import watch
-from tidewire.events import block_delta, block_start, block_stop
+from tidewire.protocol.events import block_delta, block_start, block_stop
 
 recorded = pytest.mark.skipif(not STREAMS.exists(), reason="the recorded streams aren't here")
 

@@ -8,7 +8,7 @@ from tests.harness.processes import eventually
 from tests.harness.system import OTHER_KEY, request
 from tests.system.test_streams import END, START, TEXT, side_by_side, sse
 from tests.system.test_tools import call
-from tidewire.usage import TOKEN_FIELDS
+from tidewire_core.generation.usage import TOKEN_FIELDS
 
 
 async def customer_with(api, **limits):

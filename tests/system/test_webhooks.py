@@ -8,9 +8,9 @@ from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.receiver import Receiver
 from tests.harness.system import WEBHOOK_SECRET, request
-from tidewire.settings import Settings
-from tidewire.store.library import Store
-from tidewire_worker.webhooks import Webhooks
+from tidewire_core.service.settings import Settings
+from tidewire_core.store.store import Store
+from tidewire_worker.webhooks.delivery import Webhooks
 
 
 @pytest.fixture

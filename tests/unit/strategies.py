@@ -4,7 +4,7 @@ import json
 
 from hypothesis import strategies as st
 
-from tidewire.events import block_delta, block_start, block_stop
+from tidewire.protocol.events import block_delta, block_start, block_stop
 
 texts = st.text(st.sampled_from('ab "\\\n\u2028é潮🌊'), max_size=12)
 inputs = st.dictionaries(texts, st.integers() | texts | st.lists(st.booleans(), max_size=2), max_size=3)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests.harness.processes import ROOT
 from tests.unit.strategies import cuts, messages, streams
-from tidewire.events import block_delta, merge, paginate
-from tidewire.fold import Draft, Fold, MalformedStream
-from tidewire.state import State
-from tidewire.unfold import unfold
-from tidewire.views import text_events, text_message
+from tidewire.protocol.events import block_delta, merge, paginate
+from tidewire.protocol.fold import Draft, Fold, MalformedStream
+from tidewire_core.generation.state import State
+from tidewire_core.generation.unfold import unfold
+from tidewire_core.generation.views import text_events, text_message
 
 VECTORS = json.loads((ROOT / "tests/vectors/fold.json").read_text())
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.strategies import cuts
-from tidewire.jsonio import MAX_DEPTH, RawObject, dumps, loads, parse
-from tidewire.sse import SseParser
+from tidewire.protocol.jsonio import MAX_DEPTH, RawObject, dumps, loads, parse
+from tidewire.protocol.sse import SseParser
 
 lines = st.text(st.sampled_from("a: é\u2028\u0085🌊\x0b\x0c"), max_size=10)
 values = st.recursive(

@@ -6,13 +6,13 @@ from time import time
 import pytest
 
 from tidewire.errors import InvalidRequest
-from tidewire.events import block_delta, block_start, block_stop
-from tidewire.fold import Fold
-from tidewire.jsonio import RawObject
-from tidewire.settings import Settings
-from tidewire.targets import check_webhook_url, is_public
-from tidewire_worker import refusals
-from tidewire_worker.continuation import Continuation
+from tidewire.protocol.events import block_delta, block_start, block_stop
+from tidewire.protocol.fold import Fold
+from tidewire.protocol.jsonio import RawObject
+from tidewire_core.service.settings import Settings
+from tidewire_core.service.targets import check_webhook_url, is_public
+from tidewire_worker.generation.continuation import Continuation
+from tidewire_worker.upstreams import failures
 
 START = [{"type": "message_start", "message": {"content": []}}, block_start(0, {"type": "text", "text": ""})]
 
@@ -27,12 +27,12 @@ START = [{"type": "message_start", "message": {"content": []}}, block_start(0, {
     ],
 )
 def test_which_statuses_are_retried(status, headers, retryable):
-    assert refusals.of_response(status, headers, b"<html>").retryable is retryable
+    assert failures.of_response(status, headers, b"<html>").retryable is retryable
 
 
 def test_the_wait_comes_from_retry_after_ms_and_then_retry_after():
     def wait(headers):
-        return refusals.of_response(429, headers, b"").retry_after
+        return failures.of_response(429, headers, b"").retry_after
 
     assert wait({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
     assert wait({"retry-after-ms": "soon", "retry-after": "9"}) == 9

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from tidewire.process import Tasks
+from tidewire_core.service.process import Tasks
 
 
 async def test_closing_stops_a_task_that_swallows_its_first_cancellation():

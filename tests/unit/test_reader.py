@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.strategies import cuts, messages
-from tidewire.fold import Fold
-from tidewire.history import history
-from tidewire.recovery import Failure, Policy, Retry, recover
-from tidewire.state import State
-from tidewire.views import text_events
+from tidewire.protocol.fold import Fold
 from tidewire_api.ai_sdk import UiStream
 from tidewire_cli.simulator.streams import encode
-from tidewire_worker.continuation import Continuation
-from tidewire_worker.reader import Reader
+from tidewire_core.generation.history import history
+from tidewire_core.generation.recovery import Failure, Policy, Retry, recover
+from tidewire_core.generation.state import State
+from tidewire_core.generation.views import text_events
+from tidewire_worker.generation.continuation import Continuation
+from tidewire_worker.generation.reader import Reader
 
 
 def ignore(*_, **__):

@@ -2,9 +2,9 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from tidewire.jsonio import Json
-from tidewire.metrics import SHORT_BUCKETS
-from tidewire.usage import TOKEN_FIELDS
+from tidewire.protocol.jsonio import Json
+from tidewire_core.control.metrics import SHORT_BUCKETS
+from tidewire_core.generation.usage import TOKEN_FIELDS
 
 SLOTS = Gauge("tidewire_slots", "Generations that this worker may run at once")
 SLOTS_IN_USE = Gauge("tidewire_slots_in_use", "Generations that this worker is running")

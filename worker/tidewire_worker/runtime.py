@@ -6,24 +6,24 @@ import math
 
 import structlog
 
-from tidewire import memory
-from tidewire import metrics as shared_metrics
 from tidewire.errors import Unavailable
-from tidewire.options import Priority
-from tidewire.process import Address, Tasks, persistently, unique_name
-from tidewire.store import claims
-from tidewire.store.library import Store
-from tidewire.store.subscriber import Subscriber
-from tidewire.sweeper import Sweeper
+from tidewire_core.control import metrics as shared_metrics
+from tidewire_core.control.sweeper import Sweeper
+from tidewire_core.generation.options import Priority
+from tidewire_core.service import memory
+from tidewire_core.service.process import Address, Tasks, persistently, unique_name
+from tidewire_core.store import claims
+from tidewire_core.store.redis.subscriber import Subscriber
+from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.batches.pump import BatchPump
-from tidewire_worker.outbox import Outbox
-from tidewire_worker.run import Run, Services
+from tidewire_worker.frames.outbox import Outbox
+from tidewire_worker.frames.windows import WindowClock
+from tidewire_worker.frames.writer import Writer
+from tidewire_worker.generation.run import Run, Services
 from tidewire_worker.tools.toolbox import Toolbox
-from tidewire_worker.upstream import Upstream
-from tidewire_worker.webhooks import Webhooks
-from tidewire_worker.windows import WindowClock
-from tidewire_worker.writer import Writer
+from tidewire_worker.upstreams.upstream import Upstream
+from tidewire_worker.webhooks.delivery import Webhooks
 
 log = structlog.get_logger()
 

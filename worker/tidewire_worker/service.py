@@ -16,15 +16,16 @@ from typing import Any, TypeVar
 from celery import signals
 from celery.worker import state as celery_state
 
-from tidewire import broker, process
-from tidewire.options import Priority
-from tidewire.settings import Settings
-from tidewire.store.library import Store
-from tidewire_worker import upstream
-from tidewire_worker.loop import StreamLoop
+from tidewire_core.control import dispatch
+from tidewire_core.generation.options import Priority
+from tidewire_core.service import process
+from tidewire_core.service.settings import Settings
+from tidewire_core.store.store import Store
+from tidewire_worker.http.loop import StreamLoop
 from tidewire_worker.runtime import Runtime
 from tidewire_worker.steps import RetireIdleThreads, StayAlert
 from tidewire_worker.tools.toolbox import Toolbox
+from tidewire_worker.upstreams import upstream
 
 T = TypeVar("T")
 
@@ -32,8 +33,8 @@ T = TypeVar("T")
 def serve(settings: Settings, concurrency: int, priorities: list[Priority], address: process.Address) -> None:
     upstream.check_settings(settings)
     toolbox = Toolbox(settings)
-    app = broker.make_app(settings)
-    store = Store(settings, broker.Sender(app))
+    app = dispatch.make_app(settings)
+    store = Store(settings, dispatch.Sender(app))
     loop = StreamLoop()
     threading.Thread(target=loop.run_forever, name="streams", daemon=True).start()
 
@@ -49,7 +50,7 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
     runtime = on_loop(start()).result()
     draining: list[concurrent.futures.Future[None]] = []
 
-    @app.task(name=broker.TASK)
+    @app.task(name=dispatch.TASK)
     def generate(id: str) -> None:
         on_loop(runtime.run(id)).result()
 

@@ -5,13 +5,13 @@ from datetime import date
 
 from fastapi import APIRouter, Request, Response
 
-from tidewire import takeover
-from tidewire.options import Name
-from tidewire.store import accounts, queries
-from tidewire.store.accounts import Limits
 from tidewire_api import schemas
 from tidewire_api.context import context_of
 from tidewire_api.http import read_object, reply
+from tidewire_core.control import takeover
+from tidewire_core.generation.options import Name
+from tidewire_core.store import accounts, queries
+from tidewire_core.store.accounts import Limits
 
 router = APIRouter(prefix="/v1", tags=["volume"])
 

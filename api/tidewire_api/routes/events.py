@@ -7,12 +7,12 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from tidewire import cursors
-from tidewire.jsonio import Json, dumps
-from tidewire.store import records
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_api.ai_sdk import UiStream
 from tidewire_api.context import context_of
 from tidewire_api.feed import KEEPALIVE, EventStream, Feed, as_json, as_sse, events_in
+from tidewire_core.generation import cursors
+from tidewire_core.store import records
 
 router = APIRouter(tags=["generations"])
 

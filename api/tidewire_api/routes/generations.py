@@ -6,20 +6,21 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from tidewire import cursors, takeover
 from tidewire.errors import InvalidRequest, NotFound
-from tidewire.fold import without
-from tidewire.jsonio import Json
-from tidewire.options import STATUSES, Name, Options, Status
-from tidewire.store import queries, records
-from tidewire.store.library import Store
-from tidewire.store.records import Record
-from tidewire.tokens import Grant, not_allowed
+from tidewire.protocol.fold import without
+from tidewire.protocol.jsonio import Json
 from tidewire_api import creation, schemas
 from tidewire_api.context import Context, context_of
 from tidewire_api.feed import Feed, as_nothing
 from tidewire_api.http import read_object, reply
 from tidewire_api.presenter import access, present, present_id
+from tidewire_core.control import takeover
+from tidewire_core.generation import cursors
+from tidewire_core.generation.options import STATUSES, Name, Options, Status
+from tidewire_core.service.tokens import Grant, not_allowed
+from tidewire_core.store import queries, records
+from tidewire_core.store.records import Record
+from tidewire_core.store.store import Store
 
 router = APIRouter(prefix="/v1/generations", tags=["generations"])
 

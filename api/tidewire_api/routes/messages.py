@@ -10,15 +10,16 @@ from collections.abc import AsyncGenerator
 
 from fastapi import APIRouter, Request, Response
 
-from tidewire import cursors, takeover
 from tidewire.errors import STATUS_OF_TYPE, InvalidRequest, TidewireError, Unavailable
-from tidewire.jsonio import Json, dumps
-from tidewire.options import MessagesRequest, Options
-from tidewire.store import records
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_api import creation, schemas
 from tidewire_api.context import Context, context_of
 from tidewire_api.feed import EventStream, Feed, as_json, as_nothing, events_in
 from tidewire_api.http import error_reply, read_object, reply
+from tidewire_core.control import takeover
+from tidewire_core.generation import cursors
+from tidewire_core.generation.options import MessagesRequest, Options
+from tidewire_core.store import records
 
 router = APIRouter(tags=["messages"])
 

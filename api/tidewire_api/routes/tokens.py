@@ -5,14 +5,14 @@ import time
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from tidewire.clock import rfc3339
 from tidewire.errors import InvalidRequest
-from tidewire.options import DAY, Name, ViewerRights
-from tidewire.tokens import Grant
 from tidewire_api import schemas
 from tidewire_api.context import context_of
 from tidewire_api.http import read_object, reply
 from tidewire_api.presenter import access
+from tidewire_core.generation.options import DAY, Name, ViewerRights
+from tidewire_core.service.clock import rfc3339
+from tidewire_core.service.tokens import Grant
 
 router = APIRouter(tags=["tokens"])
 

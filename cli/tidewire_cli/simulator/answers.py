@@ -5,10 +5,10 @@ import re
 import secrets
 from typing import Any
 
-from tidewire.jsonio import Json, dumps
-from tidewire.usage import estimate
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.simulator.checks import blocks_of, prefill_of, signature, thinks
 from tidewire_cli.simulator.script import Call, Script
+from tidewire_core.generation.usage import estimate
 
 _VOCABULARY = (
     "tide harbour current anchor signal lantern channel ferry chart beacon drift shore wave keel salt north "

@@ -13,14 +13,14 @@ from typing import Literal
 from aiohttp import web
 from pydantic import Field
 
-from tidewire.clock import rfc3339
 from tidewire.errors import InvalidRequest, TidewireError
-from tidewire.jsonio import Json, dumps
-from tidewire.options import DAY, Strict
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.simulator import answers
 from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.messages import Messages, error_of, read_object, reply
 from tidewire_cli.simulator.script import Script
+from tidewire_core.generation.options import DAY, Strict
+from tidewire_core.service.clock import rfc3339
 
 MAX_REQUESTS = 100_000
 MAX_BYTES = 256 * 1024 * 1024

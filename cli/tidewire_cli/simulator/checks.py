@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import Any
 
 from tidewire.errors import InvalidRequest
-from tidewire.jsonio import Json
+from tidewire.protocol.jsonio import Json
 
 _BLOCK_FIELDS = {"incomplete", "partial_json"}
 

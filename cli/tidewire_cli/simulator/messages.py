@@ -12,9 +12,9 @@ from pathlib import Path
 from aiohttp import web
 
 from tidewire.errors import InvalidRequest, TidewireError, type_of_status
-from tidewire.fold import Fold
-from tidewire.jsonio import Json, dumps, parse
-from tidewire.sse import SseParser
+from tidewire.protocol.fold import Fold
+from tidewire.protocol.jsonio import Json, dumps, parse
+from tidewire.protocol.sse import SseParser
 from tidewire_cli.simulator import answers, checks, streams
 from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.script import Fault, Script

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tidewire.options import Strict
+from tidewire_core.generation.options import Strict
 
 
 class Fault(Strict):

@@ -7,10 +7,10 @@ import uvloop
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tidewire import process
 from tidewire.errors import TidewireError
 from tidewire_cli.simulator.batches import MAX_BYTES, Batches
 from tidewire_cli.simulator.messages import Config, Messages, reply
+from tidewire_core.service import process
 
 
 @web.middleware

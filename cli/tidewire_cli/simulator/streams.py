@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from aiohttp import web
 
-from tidewire.events import PIECE_FIELDS, block_delta, block_start, block_stop
-from tidewire.fold import UNUSABLE_MARKS, without
-from tidewire.jsonio import Json, dumps
+from tidewire.protocol.events import PIECE_FIELDS, block_delta, block_start, block_stop
+from tidewire.protocol.fold import UNUSABLE_MARKS, without
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.script import Fault, Script
 

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import httpx
 
-from tidewire.jsonio import Json, parse
-from tidewire.recovery import Failure
-from tidewire_worker import refusals
-from tidewire_worker.transport import NETWORK_ERRORS, read_at_most
-from tidewire_worker.upstream import Upstream, refusal_in
+from tidewire.protocol.jsonio import Json, parse
+from tidewire_core.generation.recovery import Failure
+from tidewire_worker.http.transport import NETWORK_ERRORS, read_at_most
+from tidewire_worker.upstreams import failures
+from tidewire_worker.upstreams.upstream import Upstream, refusal_in
 
 _ROOT = "/v1/messages/batches"
 _CALL_TIMEOUT_S = 300
@@ -34,7 +34,7 @@ class BatchApi:
                     raise await refusal_in(response)
                 yield response
         except NETWORK_ERRORS as error:
-            raise refusals.of_network(error) from None
+            raise failures.of_network(error) from None
         except ValueError:
             raise Failure(
                 "malformed", "upstream_protocol_error", "The Batches API's reply isn't JSON."

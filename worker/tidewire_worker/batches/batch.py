@@ -9,14 +9,14 @@ import contextlib
 
 import structlog
 
-from tidewire.jsonio import Json
-from tidewire.process import persistently
-from tidewire.recovery import Failure
-from tidewire.store.claims import new_token
-from tidewire.store.library import Store
+from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.recovery import Failure
+from tidewire_core.service.process import persistently
+from tidewire_core.store.claims import new_token
+from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
 from tidewire_worker.batches.members import NO_RESULT, Members
-from tidewire_worker.upstream import Upstream
+from tidewire_worker.upstreams.upstream import Upstream
 
 log = structlog.get_logger()
 

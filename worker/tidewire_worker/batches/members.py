@@ -3,19 +3,21 @@
 import asyncio
 import time
 
-from tidewire import usage
 from tidewire.errors import NotFound
-from tidewire.fold import Draft, MalformedStream
-from tidewire.jsonio import Json
-from tidewire.recovery import End, Failure, Retry, recover
-from tidewire.state import State
-from tidewire.store import records
-from tidewire.store.claims import Claim, prepare_commit
-from tidewire.store.library import Store
-from tidewire.store.records import Record
-from tidewire.unfold import unfold
-from tidewire_worker import bodies, metrics, refusals
-from tidewire_worker.run import past_the_cap
+from tidewire.protocol.fold import Draft, MalformedStream
+from tidewire.protocol.jsonio import Json
+from tidewire_core.generation import usage
+from tidewire_core.generation.recovery import End, Failure, Retry, recover
+from tidewire_core.generation.state import State
+from tidewire_core.generation.unfold import unfold
+from tidewire_core.store import records
+from tidewire_core.store.claims import Claim, prepare_commit
+from tidewire_core.store.records import Record
+from tidewire_core.store.store import Store
+from tidewire_worker import metrics
+from tidewire_worker.generation.next_request import next_request
+from tidewire_worker.generation.run import past_the_cap
+from tidewire_worker.upstreams import failures
 
 NO_RESULT = Failure("refused", "api_error", "The batch ended without a result for this request.")
 _EXPIRED = Failure("refused", "timeout_error", "The batch expired or was cancelled before this request ran.")
@@ -47,7 +49,7 @@ class Members:
     async def _request(self, id: str) -> bytes | None:
         record, prompt = await self._record(id), await records.fetch_prompt(self._store, id)
         if record and prompt:
-            return bodies.next_request(prompt, record.state())
+            return next_request(prompt, record.state())
         await self.settle(id, _PROMPT_LOST)
         return None
 
@@ -103,5 +105,5 @@ def _outcome(result: Json) -> Draft | Failure:
             )
     if result.get("type") == "errored":
         response = result.get("error")
-        return refusals.of_error(response.get("error") if isinstance(response, dict) else None)
+        return failures.of_error(response.get("error") if isinstance(response, dict) else None)
     return _EXPIRED

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from tidewire.process import Tasks
-from tidewire.store.claims import new_token
-from tidewire.store.library import Store, as_dict
+from tidewire_core.service.process import Tasks
+from tidewire_core.store.claims import new_token
+from tidewire_core.store.store import Store, as_dict
 from tidewire_worker.batches.batch import LEASE_MS, Batch
-from tidewire_worker.upstream import Upstream
+from tidewire_worker.upstreams.upstream import Upstream
 
 # Far below the API's 100,000 requests and 256 MB. One Lua call forms a batch and one request body
 # holds it, so these bound both the pause in Redis and a worker's memory.

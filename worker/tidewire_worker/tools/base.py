@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from tidewire.jsonio import Json
+from tidewire.protocol.jsonio import Json
 from tidewire.tools import ToolContext
 
 MAX_RESULT_BYTES = 1024 * 1024

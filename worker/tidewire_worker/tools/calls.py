@@ -6,11 +6,11 @@ which calls may have had an effect.
 
 import asyncio
 
-from tidewire.history import OUTCOME_UNKNOWN, tool_result
-from tidewire.jsonio import Json
-from tidewire.state import tool_event
+from tidewire.protocol.jsonio import Json
 from tidewire.tools import ToolContext
-from tidewire_worker.outbox import Outbox
+from tidewire_core.generation.history import OUTCOME_UNKNOWN, tool_result
+from tidewire_core.generation.state import tool_event
+from tidewire_worker.frames.outbox import Outbox
 from tidewire_worker.tools.base import MAX_RESULT_BYTES, Tool, ToolFailed
 
 

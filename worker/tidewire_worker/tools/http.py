@@ -8,13 +8,13 @@ import httpx
 import jsonschema
 from pydantic import Field
 
-from tidewire.jsonio import Json, dumps
-from tidewire.options import Strict
-from tidewire.settings import Settings
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire.tools import DEFAULT_LABEL, ToolContext
-from tidewire_worker.signing import signed_headers
+from tidewire_core.generation.options import Strict
+from tidewire_core.service.settings import Settings
+from tidewire_worker.http.signing import signed_headers
+from tidewire_worker.http.transport import NETWORK_ERRORS, read_at_most
 from tidewire_worker.tools.base import MAX_RESULT_BYTES, Tool, ToolFailed
-from tidewire_worker.transport import NETWORK_ERRORS, read_at_most
 
 
 class HttpToolEntry(Strict):

@@ -14,9 +14,9 @@ import pydantic
 import pydantic_core
 import structlog
 
-from tidewire.jsonio import dumps
-from tidewire.options import describe
+from tidewire.protocol.jsonio import dumps
 from tidewire.tools import ToolContext, ToolMark
+from tidewire_core.generation.options import describe
 from tidewire_worker.tools.base import Tool, ToolFailed
 
 log = structlog.get_logger()

@@ -9,9 +9,9 @@ import jsonschema
 from httpx_aiohttp import HttpxAiohttpClient
 
 from tidewire.errors import InvalidRequest, SetupError, TidewireError
-from tidewire.jsonio import parse
-from tidewire.settings import Settings
+from tidewire.protocol.jsonio import parse
 from tidewire.tools import MARK, ToolMark
+from tidewire_core.service.settings import Settings
 from tidewire_worker.tools.base import Tool
 from tidewire_worker.tools.http import HttpTool, HttpToolEntry
 from tidewire_worker.tools.python import PythonTool

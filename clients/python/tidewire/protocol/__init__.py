@@ -1,0 +1,1 @@
+"""Events, and how they are read and folded into messages. Clients and servers share this code."""

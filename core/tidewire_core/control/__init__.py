@@ -1,0 +1,1 @@
+"""Acting on stored generations: reading, cancelling, taking over, sweeping and dispatching."""

@@ -1,0 +1,79 @@
+"""The clockwork: backoffs, deadlines, unclaimed offers, expiry and dead workers.
+
+Every worker and API process runs one, with no leader, so generations end even when no worker is left.
+It sweeps each second, and sooner when a reply from Redis says that something will be due.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from tidewire.errors import Unavailable
+from tidewire_core.control.takeover import take_over
+from tidewire_core.service.process import Tasks, next_beat
+from tidewire_core.store.claims import LEASE_S
+from tidewire_core.store.health import ServerWatch
+from tidewire_core.store.store import Store
+
+# A longer gap between two sweeps means that Redis, the network or this process stood still.
+_UNBROKEN_S = 2.5
+
+
+class Sweeper:
+    """`on_restart` is called when Redis has been replaced, and so may have lost writes."""
+
+    def __init__(self, store: Store, tasks: Tasks, on_restart: Callable[[], None] = lambda: None) -> None:
+        self._store = store
+        self._tasks = tasks
+        self._link = store.new_link(2)
+        self._watch = ServerWatch(store, on_restart)
+        self._taking: set[str] = set()
+        self._contact_since: float | None = None
+        self._redis_ms = 0
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._due_at = math.inf
+
+    def start(self) -> None:
+        self._store.on_due = self._sweep_in
+        self._tasks.repeat(self._watch.check, 1)
+        self._tasks.repeat(self._beat, 0)
+        self._tasks.repeat(self._sweep, 0)
+
+    async def _beat(self) -> None:
+        self._due.set()
+        await next_beat(1)
+
+    def _sweep_in(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if (at := loop.time() + seconds) < self._due_at and seconds < 1:
+            if self._timer:
+                self._timer.cancel()
+            self._due_at, self._timer = at, loop.call_at(at, self._due.set)
+
+    async def _sweep(self) -> None:
+        await self._due.wait()
+        self._due.clear()
+        self._due_at = math.inf  # this sweep's reply will tell of whatever is still to come
+        steady = self._contact_since is not None and time.monotonic() - self._contact_since >= LEASE_S
+        # The call may itself be held up by an outage, so Redis checks that it arrived in time.
+        until = self._redis_ms + _UNBROKEN_S * 1000
+        try:
+            lapsed, self._redis_ms = await self._store.run(
+                "sweep", {"steady_until": until if steady else 0}, link=self._link
+            )
+        except Unavailable:
+            lapsed, self._contact_since = [], None
+        else:
+            if self._contact_since is None or self._redis_ms > until:
+                self._contact_since = time.monotonic()
+        for id in {raw.decode() for raw in lapsed} - self._taking:
+            self._taking.add(id)
+            self._tasks.spawn(self._take_over(id))
+
+    async def _take_over(self, id: str) -> None:
+        try:
+            await take_over(self._store, id, "lapsed")
+        finally:
+            self._taking.discard(id)

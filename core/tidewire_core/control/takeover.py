@@ -1,0 +1,57 @@
+"""Act for a worker that can't: fold the log, then end the generation or queue it again."""
+
+import asyncio
+import time
+from typing import Literal
+
+import structlog
+
+from tidewire_core.generation.recovery import End, Failure, Retry, recover
+from tidewire_core.store import claims, logs
+from tidewire_core.store.store import Store
+
+log = structlog.get_logger()
+
+# How long a worker has to answer a cancel before it is done for it.
+CANCEL_PATIENCE_S = 2
+
+_WORKER_LOST = Failure("crash", "worker_lost_error", "The worker running this generation stopped responding.")
+_LOG_LOST = End(
+    "failed", {"type": "api_error", "message": "Redis lost this generation's output. Turn off eviction."}
+)
+
+
+async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) -> None:
+    """If this process fails halfway, its own lease lapses and another takes over in turn."""
+    claim = await claims.claim(store, id, reason, claims.new_token())
+    if claim is None:
+        return
+    state, fold = claim.record.state(), await logs.fold_log(store, id)
+    then: Retry | End
+    if fold is None:
+        state.close_attempt("interrupted")
+        state.pending, then = state.replay(claim.record.options.get("display"), started=True), _LOG_LOST
+    elif "cancel" in claim.record.fields:
+        state.fold, then = fold, End("cancelled")
+        state.close_attempt("cancelled", prompt_bytes=claim.record.plan["bytes"])
+    else:
+        state.fold = fold
+        then = recover(state, _WORKER_LOST, claim.policy(store), time.time(), alone=claim.alone)
+    await claims.prepare_commit(claim, state, then).send(store)
+    log.warning("generation taken over", generation=id, reason=reason, requeued=isinstance(then, Retry))
+
+
+async def cancel(store: Store, id: str) -> None:
+    """Cancel a generation, and return once it has ended."""
+    if await store.run("cancel", {"id": id}, durable=True):
+        await see_cancelled(store, id)
+
+
+async def see_cancelled(store: Store, id: str) -> None:
+    waited, pause = 0.0, 0.005
+    while await store.link.call("HEXISTS", store.keys("record", id=id), "cancel"):
+        if waited >= CANCEL_PATIENCE_S:
+            await take_over(store, id, "cancel")
+            waited = 0
+        await asyncio.sleep(pause)
+        waited, pause = waited + pause, min(pause * 2, 0.25)

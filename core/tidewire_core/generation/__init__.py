@@ -1,0 +1,1 @@
+"""The rules of one generation. Nothing here does I/O."""

@@ -1,0 +1,54 @@
+"""Token counts: of one attempt, and summed over a generation."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tidewire.protocol.jsonio import Json
+
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+BYTES_PER_TOKEN = 4
+
+
+def no_usage() -> Json:
+    return {**dict.fromkeys(TOKEN_FIELDS, 0), "estimated": False}
+
+
+def estimate(size: int) -> int:
+    return -(-max(size, 0) // BYTES_PER_TOKEN)
+
+
+def _count(usage: Any, name: str) -> int | None:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) is int and 0 <= value < 2**40 else None
+
+
+def report(counts: Json, reported: Any) -> None:
+    """Take in upstream's running totals, which overwrite and never add."""
+    for name in TOKEN_FIELDS:
+        if (value := _count(reported, name)) is not None:
+            counts[name] = value
+    # Compaction is billed, but the top-level totals leave it out.
+    steps = reported.get("iterations") if isinstance(reported, dict) else None
+    for step in steps if isinstance(steps, list) else ():
+        if isinstance(step, dict) and step.get("type") == "compaction":
+            for name in TOKEN_FIELDS:
+                if _count(reported, name) is not None:
+                    counts[name] += _count(step, name) or 0
+
+
+def total(parts: Iterable[Json]) -> Json:
+    summed = no_usage()
+    for part in parts:
+        for name in TOKEN_FIELDS:
+            summed[name] += part[name]
+        summed["estimated"] |= part["estimated"]
+        if part.get("batch"):
+            summed["batch"] = True
+    return summed
+
+
+def meter_row(model: str, counts: Json) -> list[Any]:
+    """One finished attempt as `store/lua/accounts.lua` meters it."""
+    tokens = [counts[name] for name in TOKEN_FIELDS]
+    estimated = counts.get("estimated_tokens", 0)
+    return [model, *tokens, estimated, sum(tokens) if counts.get("batch") else 0]

@@ -1,0 +1,1 @@
+"""What every process needs: settings, tokens, logs and background tasks."""

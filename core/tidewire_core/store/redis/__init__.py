@@ -1,0 +1,1 @@
+"""Connections to Redis. They know nothing of generations."""

@@ -1,0 +1,1 @@
+"""Joining events into windows, and writing them to the store."""

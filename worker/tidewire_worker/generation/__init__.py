@@ -1,0 +1,1 @@
+"""Running one claimed generation: its attempts, its turns and its recovery."""

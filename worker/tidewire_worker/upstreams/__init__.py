@@ -1,0 +1,1 @@
+"""Where requests go, and what their errors mean."""
