@@ -9,13 +9,14 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation.views import View
 
 Priority = Literal["interactive", "background", "batch"]
-Status = Literal["queued", "in_progress", "completed", "failed", "cancelled"]
+Status = Literal["queued", "in_progress", "requires_action", "completed", "failed", "cancelled"]
 
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
-STATUSES: tuple[Status, ...] = get_args(Status)
+STATUSES: tuple[Status, ...] = ("queued", "in_progress", "completed", "failed", "cancelled")
 
 DAY = 86_400
 SMALL_JSON_BYTES = 64 * 1024
+LATEST = "latest"  # as `follows`, it stands for the conversation's newest generation
 
 
 def _printable(name: str) -> str:
@@ -88,8 +89,12 @@ class Options(Strict):
     on_unwatched: Literal["continue", "cancel"] = "continue"
     fallback_models: list[Name] = Field(default=[], max_length=8)
     run_tools: list[Name] = Field(default=[], max_length=128)
+    client_tools: list[Name] = Field(default=[], max_length=128)
+    action_timeout: float = Field(default=DAY, gt=0, le=30 * DAY)
     conversation: Name | None = None
-    on_busy: Literal["reject", "cancel_previous"] = "reject"
+    on_busy: Literal["reject", "cancel_previous", "enqueue"] = "reject"
+    follows: Name | None = None
+    keep_request: bool = False
     customer: Name | None = None
     group: Name | None = None
     viewer: ViewerRights = ViewerRights()
@@ -106,9 +111,15 @@ class Options(Strict):
         self.deadline = self.deadline or (300 if interactive else 3 * DAY)
         if self.customer == "*":
             raise ValueError("customer: '*' stands for the tenant's default limits; use another id")
+        if self.follows == LATEST and self.conversation is None:
+            raise ValueError("follows: 'latest' needs a conversation; name one, or give a generation's id")
+        if self.follows is not None:
+            self.keep_request = True
         if self.priority == "batch":
             needs_a_stream = {
                 "run_tools": self.run_tools,
+                "client_tools": self.client_tools,
+                "action_timeout": self.action_timeout != DAY,
                 "fallback_models": self.fallback_models,
                 "on_unwatched": self.on_unwatched == "cancel",
                 "on_interrupt": self.on_interrupt == "continue",
