@@ -6,6 +6,7 @@ import os
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import tidewire
 
@@ -19,6 +20,16 @@ def calls_made(folder, generation):
     path = folder / "calls.log"
     lines = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
     return [(name, call) for id, name, call in lines if id == generation["id"]]
+
+
+def call(name, **input):
+    """One call in the simulator's `tools` script."""
+    return {"name": name, "input": input}
+
+
+def results_in(generation):
+    blocks = (block for turn in generation["history"] for block in turn["content"])
+    return [block for block in blocks if block["type"] == "tool_result"]
 
 
 def _wait_for(gate):
@@ -49,6 +60,26 @@ def charge(context: tidewire.ToolContext, gate: str = "", seconds: float = 0) ->
     _wait_for(gate)
     time.sleep(seconds)
     return "charged"
+
+
+@tidewire.tool(label="Refunding…", needs_approval=True)
+def refund(context: tidewire.ToolContext, order: int, gate: str = "") -> str:
+    """Pay an order back."""
+    _note(context, "refund")
+    _wait_for(gate)
+    return f"refunded order {order}"
+
+
+@tidewire.tool(tenants=["other"])
+def reserved() -> str:
+    """Serve only the second tenant."""
+    return "for the other tenant"
+
+
+@tidewire.tool(idempotent=True)
+def echo(value: Any = None, times: int = 1) -> Any:
+    """Return the value, or a string that many times over."""
+    return value * times if isinstance(value, str) else value
 
 
 @tidewire.tool

@@ -7,11 +7,17 @@ if TYPE_CHECKING:
     from tidewire.client import AsyncClient, Client, Update
     from tidewire.errors import TidewireError
     from tidewire.protocol.fold import Fold
-    from tidewire.tools import ToolContext, tool
+    from tidewire.tools import ToolContext, ToolError, tool
 
-__all__ = ["AsyncClient", "Client", "Fold", "TidewireError", "ToolContext", "Update", "tool"]
+__all__ = ["AsyncClient", "Client", "Fold", "TidewireError", "ToolContext", "ToolError", "Update", "tool"]
 
-_HOMES = {"Fold": "protocol.fold", "TidewireError": "errors", "ToolContext": "tools", "tool": "tools"}
+_HOMES = {
+    "Fold": "protocol.fold",
+    "TidewireError": "errors",
+    "ToolContext": "tools",
+    "ToolError": "tools",
+    "tool": "tools",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,29 +1,19 @@
 """Tools that are Python functions. None runs on the streams' event loop, since any of them may block."""
 
 import asyncio
-import concurrent.futures
 import inspect
 import threading
-import traceback
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable
 from functools import cache
-from typing import Annotated, Any, get_type_hints
+from typing import Any
 
-import docstring_parser
-import pydantic
-import pydantic_core
-import structlog
-
-from tidewire.protocol.jsonio import dumps
-from tidewire.tools import ToolContext, ToolMark
-from tidewire_core.generation.options import describe
-from tidewire_worker.tools.base import Tool, ToolFailed
-
-log = structlog.get_logger()
-
-# A thread can't be stopped, so one whose tool has timed out counts until the tool returns.
-MAX_THREADS = 2000
-_threads = threading.BoundedSemaphore(MAX_THREADS)
+from tidewire.tools import ToolContext
+from tidewire_core.generation.results import ResultTooLarge
+from tidewire_worker.tools import django
+from tidewire_worker.tools.base import Tool, ToolFailed, ToolOptions, failure_of
+from tidewire_worker.tools.signature import Signature
+from tidewire_worker.tools.threads import Threads
+from tidewire_worker.tools.values import read_async, to_value
 
 
 @cache
@@ -34,77 +24,77 @@ def _tool_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def _is_async(result: object) -> bool:
+    """A Django queryset can be read either way, and counts as plain."""
+    return inspect.isawaitable(result) or inspect.isasyncgen(result)
+
+
 class PythonTool(Tool):
-    def __init__(self, function: Callable[..., Any], mark: ToolMark) -> None:
-        self._function = function
-        self._context_names: list[str] = []
-        docs = docstring_parser.parse(inspect.getdoc(function) or "")
-        described = {param.arg_name: param.description for param in docs.params}
-        hints = get_type_hints(function, include_extras=True)
-        fields: dict[str, Any] = {}
-        for name, param in inspect.signature(function).parameters.items():
-            hint = hints.get(name, Any)
-            if param.kind not in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
-                raise TypeError(f"{function.__name__}: the parameter {name} must be one that can be named")
-            if hint is ToolContext:
-                self._context_names.append(name)
-                continue
-            if described.get(name):
-                hint = Annotated[hint, pydantic.Field(description=described[name])]
-            fields[name] = (hint, ... if param.default is param.empty else param.default)
-        self._input = pydantic.create_model(function.__name__, __config__={"extra": "forbid"}, **fields)
-        description = (docs.description or "").strip()
-        super().__init__(
-            function.__name__, description, self._input.model_json_schema(), mark.label, mark.idempotent
+    def __init__(
+        self, function: Callable[..., Any], options: ToolOptions, threads: Threads, timeout_s: float
+    ) -> None:
+        self._signature = Signature(function, options.name)
+        super().__init__(options, self._signature.description, self._signature.schema, timeout_s)
+        self._threads = threads
+        self._needs_a_thread = not any(
+            inspect.iscoroutinefunction(called) or inspect.isasyncgenfunction(called)
+            for called in (function, type(function).__call__)
         )
 
-    async def call(self, input: Any, context: ToolContext) -> str:
-        outcome: concurrent.futures.Future[str]
-        if inspect.iscoroutinefunction(self._function):
-            outcome = asyncio.run_coroutine_threadsafe(self._call_async(input, context), _tool_loop())
-        elif _threads.acquire(blocking=False):
-            outcome = concurrent.futures.Future()
-            outcome.set_running_or_notify_cancel()
-            threading.Thread(target=self._call_sync, args=(input, context, outcome), daemon=True).start()
-        else:
-            raise ToolFailed("The tool was not run: too many tools are running.")
-        return await asyncio.wrap_future(outcome)
+    async def check(self, input: Any) -> None:
+        def validate() -> None:  # validators are the operator's code too, and may block
+            self._signature.validate(input)
 
-    def _arguments(self, input: Any, context: ToolContext) -> dict[str, Any]:
         try:
-            values = dict(self._input.model_validate_json(dumps(input)))
-        except pydantic.ValidationError as error:
-            raise ToolFailed(f"Invalid input: {describe(error.errors())}") from None
-        return values | dict.fromkeys(self._context_names, context)
+            await self._execute(validate, None)
+        except TimeoutError:
+            raise ToolFailed("The tool was not run: checking its input timed out.") from None
 
-    async def _call_async(self, input: Any, context: ToolContext) -> str:
+    async def _run(self, input: Any, context: ToolContext, key: str) -> Any:
+        return await self._execute(lambda: self._signature.call(input, context), context)
+
+    async def _execute(self, work: Callable[[], Any], context: ToolContext | None) -> Any:
+        """The time limit starts when the work does, so that waiting for a thread doesn't use it up."""
+        generation, tenant = (context.generation, context.tenant) if context else (None, "")
+        async with asyncio.timeout(None) as limit:
+
+            def start_clock() -> None:
+                limit.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
+
+            if not self._needs_a_thread:
+                start_clock()
+                return await self._on_tool_loop(work, generation)
+            result = await self._threads.run(
+                lambda: self._call_plain(work, generation), self.name, tenant, start_clock
+            )
+            if _is_async(result):  # an async function under a plain decorator
+                return await self._on_tool_loop(lambda: result, generation)
+            return result
+
+    def _call_plain(self, work: Callable[[], Any], generation: str | None) -> Any:
         try:
-            return _as_text(await self._function(**self._arguments(input, context)))
+            with django.tidy_connections():
+                result = work()
+                return result if _is_async(result) else to_value(result)
+        except ResultTooLarge:
+            raise
+        except BaseException as error:
+            raise failure_of(error, self.name, generation) from None
+
+    async def _on_tool_loop(self, work: Callable[[], Any], generation: str | None) -> Any:
+        call = self._call_async(work, generation)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, _tool_loop()))
+
+    async def _call_async(self, work: Callable[[], Any], generation: str | None) -> Any:
+        try:
+            result = work()
+            while inspect.isawaitable(result):
+                result = await result
+            return await read_async(result) if isinstance(result, AsyncIterable) else to_value(result)
+        except ResultTooLarge:
+            raise
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():  # it has timed out, or isn't wanted
                 raise
-            raise self._failure(error, context) from None
-
-    def _call_sync(self, input: Any, context: ToolContext, outcome: concurrent.futures.Future[str]) -> None:
-        try:
-            outcome.set_result(_as_text(self._function(**self._arguments(input, context))))
-        except BaseException as error:
-            outcome.set_exception(self._failure(error, context))
-        finally:
-            _threads.release()
-
-    def _failure(self, error: BaseException, context: ToolContext) -> ToolFailed:
-        if isinstance(error, ToolFailed):
-            return error
-        # The exception's text may quote the conversation, so the log gets only where it happened.
-        frames = [
-            f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[1:]
-        ]
-        kind = type(error).__name__
-        log.warning("tool raised", generation=context.generation, tool=self.name, error=kind, frames=frames)
-        first_line = str(error).strip().partition("\n")[0][:500]
-        return ToolFailed(f"The tool failed with {kind}: {first_line}")
-
-
-def _as_text(result: object) -> str:
-    return result if isinstance(result, str) else pydantic_core.to_json(result).decode()
+            await django.tidy_async_connections()
+            raise failure_of(error, self.name, generation) from None
