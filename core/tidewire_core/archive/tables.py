@@ -1,0 +1,111 @@
+"""The tables as they are today. A change here needs a migration, and a test checks that the two agree."""
+
+from itertools import combinations
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, and_
+
+metadata = MetaData()
+
+# Names are compared byte by byte, as Redis and SQLite compare them.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+# What a list can be filtered by, besides status.
+SCOPES = ("conversation", "group", "customer")
+# The status of a row that only marks where a generation was.
+DELETED = "deleted"
+
+# One row. Redis keeps the same identity, so that no process can use another database by mistake.
+deployment = Table(
+    "deployment",
+    metadata,
+    Column("identity", Name, primary_key=True),
+    Column("prefix", Name, nullable=False),
+)
+
+# `record` holds the whole Redis hash. The columns before it repeat what queries need. JSON is kept as
+# bytes, because PostgreSQL's `jsonb` refuses some strings and reorders keys.
+generations = Table(
+    "generations",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("tenant", Name, nullable=False),
+    Column("order", BigInteger, nullable=False),
+    Column("status", Name, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("expires_ms", BigInteger),  # null for a member of a tree, which expires with it
+    *(Column(scope, Name) for scope in SCOPES),
+    Column("tree", Name),
+    Column("follows", Name),
+    Column("key_digest", Name),  # of its idempotency key
+    Column("body_digest", Name),  # of the request that came with that key
+    Column("plan", LargeBinary),
+    Column("record", LargeBinary),
+    Column("prompt", LargeBinary),
+)
+
+# A list reads one page of one index for each status, whichever one or two scopes it is filtered by.
+for _count in range(3):
+    for _scopes in combinations(SCOPES, _count):
+        _named = and_(*(generations.c[scope].is_not(None) for scope in _scopes)) if _scopes else None
+        Index(
+            "_".join(["generations_by", *_scopes, "status"]),
+            *(generations.c[name] for name in ("tenant", *_scopes, "status", "order")),
+            sqlite_where=_named,
+            postgresql_where=_named,
+        )
+
+for _name in ("expires_ms", "tree", "key_digest"):
+    _present = generations.c[_name].is_not(None)
+    Index(f"generations_by_{_name}", generations.c[_name], sqlite_where=_present, postgresql_where=_present)
+
+# A tree's shared expiry, so that a new turn changes one row however long the conversation is.
+trees = Table(
+    "trees",
+    metadata,
+    Column("root", Name, primary_key=True),
+    Column("expires_ms", BigInteger, nullable=False),
+    Index("trees_by_expires_ms", "expires_ms"),
+)
+
+# Changed together with `generations`, so that a huge group is counted as quickly as a small one.
+group_counts = Table(
+    "group_counts",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("group", Name, primary_key=True),
+    Column("status", Name, primary_key=True),
+    Column("members", BigInteger, nullable=False),
+)
+
+USAGE_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_1h_input_tokens",
+    "web_search_requests",
+    "web_fetch_requests",
+    "estimated_tokens",
+    "batch_tokens",
+    "unpriced_tokens",
+    "attempts",
+    "nanodollars",
+)
+
+# Past days' usage. `usage.py` explains the key.
+usage = Table(
+    "usage",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("scope", Name, primary_key=True),
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("part", BigInteger, primary_key=True, autoincrement=False),
+    Column("digest", Name, primary_key=True),  # of the three names, which could outgrow an index entry
+    Column("revision", BigInteger, nullable=False),
+    Column("customer", Name, nullable=False),
+    Column("group_name", Name, nullable=False),
+    Column("model", Name, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    Index("usage_by_day", "day"),
+    sqlite_with_rowid=False,
+)
