@@ -2,15 +2,15 @@
 
 import asyncio
 import random
+import signal
 import socket
-from typing import Any
 
 import structlog
 import uvicorn
 import uvloop
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tidewire_api.app import make_app
+from tidewire_api.connections import limited_protocol
 from tidewire_api.context import Context, DevMode
 from tidewire_core.control import metrics
 from tidewire_core.control.sweeper import Sweeper
@@ -21,53 +21,11 @@ from tidewire_core.service.settings import Settings
 log = structlog.get_logger()
 
 RECONNECT_SPREAD_S = 2
-_HEADER_BYTES = 64 * 1024
-
-
-def _bounded_protocol(settings: Settings) -> type[asyncio.Protocol]:
-    class Bounded(HttpToolsProtocol):
-        """uvicorn's own protocol waits for ever for a request's headers, and takes any amount of them."""
-
-        _header_bytes: int | None = 0
-        _deadline: asyncio.TimerHandle | None = None
-
-        def connection_made(self, transport: Any) -> None:
-            super().connection_made(transport)
-            self._expect_headers()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._stop_expecting()
-            super().connection_lost(exc)
-
-        def data_received(self, data: bytes) -> None:
-            super().data_received(data)
-            if self._header_bytes is not None:
-                self._header_bytes += len(data)
-                if self._header_bytes > _HEADER_BYTES:
-                    self.transport.abort()
-
-        def on_message_begin(self) -> None:
-            super().on_message_begin()
-            self._expect_headers()
-
-        def on_headers_complete(self) -> None:
-            self._stop_expecting()
-            super().on_headers_complete()
-
-        def _expect_headers(self) -> None:
-            if self._deadline is None:
-                self._header_bytes = 0
-                self._deadline = self.loop.call_later(settings.handshake_timeout_s, self.transport.abort)
-
-        def _stop_expecting(self) -> None:
-            if self._deadline:
-                self._deadline.cancel()
-            self._deadline = self._header_bytes = None
-
-    return Bounded
 
 
 class _Server(uvicorn.Server):
+    """Sends viewers to other servers as it stops, since their streams might never end by themselves."""
+
     def __init__(self, config: uvicorn.Config, context: Context) -> None:
         super().__init__(config)
         self._context = context
@@ -77,7 +35,6 @@ class _Server(uvicorn.Server):
         for send_away in self._context.open_feeds:
             asyncio.get_running_loop().call_later(random.uniform(0, RECONNECT_SPREAD_S), send_away)
         await super().shutdown(sockets)
-        self._captured_signals.clear()  # a requested stop is a clean exit
 
 
 def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> None:
@@ -88,7 +45,7 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
         context = Context(settings, dev)
         config = uvicorn.Config(
             make_app(context),
-            http=_bounded_protocol(settings),
+            http=limited_protocol(settings.handshake_timeout_s),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -104,8 +61,13 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
         tasks.repeat(memory.tidy, 0)
         Sweeper(context.store, tasks).start()
         metrics.serve(address, context.store, tasks)
+        server = _Server(config, context)
+        # uvicorn raises a signal again once it has stopped. Under the default handlers, that would turn a
+        # requested stop into a failure.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
         log.info("api ready", host=address.host, port=address.port)
-        await _Server(config, context).serve([listener])
+        await server.serve([listener])
         await tasks.close()
 
     uvloop.run(main())
