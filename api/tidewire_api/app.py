@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tidewire.errors import InvalidRequest, TidewireError, type_of_status
-from tidewire_api import schemas
+from tidewire_api import parameters, schemas
 from tidewire_api.context import Context
 from tidewire_api.http import error_reply
 from tidewire_api.routes import accounts, events, generations, messages, site, tokens
@@ -40,6 +40,7 @@ def make_app(context: Context) -> ASGIApp:
         redoc_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # spans would hold URLs, and so tokens
+        dependencies=[Depends(parameters.refuse_unknown)],
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
     app.state.context = context
@@ -52,6 +53,7 @@ def make_app(context: Context) -> ASGIApp:
     document = app.openapi()
     document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"bearer": []}]
+    app.state.parameters = parameters.by_operation(document)
 
     # Credentials never come from cookies, so any origin may ask.
     shared = CORSMiddleware(
