@@ -10,15 +10,16 @@ from websockets.exceptions import ConnectionClosed
 from tests.faults.test_workers import STALL
 from tests.harness.processes import eventually
 from tests.harness.system import request
-from tests.harness.viewers import View, narrow_socket, open_socket, receive, send, watch, watch_sse
-
-
-async def close_code(socket):
-    with pytest.raises(ConnectionClosed) as closed:
-        async with asyncio.timeout(20):
-            while True:
-                await socket.recv()
-    return closed.value.rcvd.code
+from tests.harness.viewers import (
+    View,
+    close_code,
+    narrow_socket,
+    open_socket,
+    receive,
+    send,
+    watch,
+    watch_sse,
+)
 
 
 async def test_stopping_servers_send_their_viewers_to_the_others(own):

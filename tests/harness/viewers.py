@@ -6,6 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 
 from tidewire.protocol.events import END_TYPES
 from tidewire.protocol.fold import Fold
@@ -41,7 +42,7 @@ class View:
         assert self.text == generation["text"]
         assert (self.fold.messages or [None])[-1] == generation["message"]
         assert self.end["usage"] == generation["usage"]
-        assert self.end.get("error") == generation["error"]
+        assert self.end.get("error", {}).get("type") == (generation["error"] or {}).get("type")
 
     async def read(self, connection, until=lambda view: view.end):
         async with asyncio.timeout(100):
@@ -78,6 +79,15 @@ async def receive(connection):
 
 async def send(connection, **message):
     await connection.send(json.dumps(message))
+
+
+async def close_code(socket):
+    try:
+        async with asyncio.timeout(20):
+            while True:
+                await socket.recv()
+    except ConnectionClosed as closed:
+        return closed.rcvd.code
 
 
 async def watch(generation, url=None, view=None):

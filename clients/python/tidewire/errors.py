@@ -28,24 +28,43 @@ def type_of_status(status: int) -> str:
 
 
 class TidewireError(Exception):
-    """An error with a stable `type` and a message that says how to mend it."""
+    """An error with a stable `type` and a message that says how to mend it.
+
+    `details` holds facts for a program to act on, such as upstream's `error_code`.
+    """
 
     def __init__(
-        self, type: str, message: str, *, status: int | None = None, retry_after: float | None = None
+        self,
+        type: str,
+        message: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        details: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
         self.type = type
         self.message = message
         self.status = status or STATUS_OF_TYPE.get(type, 500)
         self.retry_after = retry_after
+        self.details = details
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Exceptions are pickled by calling their class with `args`, which these classes don't take."""
+        return _rebuild, (self.__class__, self.message), self.__dict__
 
     @property
     def detail(self) -> dict[str, Any]:
-        return {"type": self.type, "message": self.message}
+        details = {} if self.details is None else {"details": self.details}
+        return {"type": self.type, "message": self.message, **details}
 
     @property
     def body(self) -> dict[str, Any]:
         return {"type": "error", "error": self.detail}
+
+
+def _rebuild(kind: type[TidewireError], message: str) -> TidewireError:
+    return kind.__new__(kind, message)
 
 
 class InvalidRequest(TidewireError):
