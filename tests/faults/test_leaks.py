@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections import Counter
 
-from aiohttp import ClientResponse
 from kombu.transport.redis import Transport
 
 from tests.conftest import WITH_TOOLS
@@ -13,9 +12,10 @@ from tests.harness.system import request
 from tests.system.test_tools import call, results_in
 from tidewire_worker.generation.run import Run
 from tidewire_worker.http.body import Body
+from tidewire_worker.http.connection import Connection
 
 ROUNDS = 8
-WATCHED = [kind.__name__ for kind in (Run, Body, ClientResponse, Transport)]
+WATCHED = [kind.__name__ for kind in (Run, Body, Connection, Transport)]
 
 
 async def test_cancels_failures_and_reconnections_leave_no_responses_or_connections_behind(own):

@@ -1,14 +1,12 @@
 """Upstream over TLS, directly and through a company's proxy."""
 
-import asyncio
-import contextlib
-
 import pytest
 import trustme
 
 from tests.faults.test_workers import TEXT
 from tests.harness.system import request
 from tests.system.test_streams import run_watched
+from tests.unit.servers import Tunnel
 
 
 @pytest.fixture
@@ -23,34 +21,11 @@ def secure(own, tmp_path):
     return system, api, {"SSL_CERT_FILE": tmp_path / "ca.pem"}
 
 
-@contextlib.asynccontextmanager
-async def tunnel_to(port):
-    """A proxy that takes CONNECT, and joins every caller to this one port."""
-    asked, writers = [], []
-
-    async def copy(source, sink):
-        with contextlib.suppress(OSError), contextlib.closing(sink):
-            while data := await source.read(65536):
-                sink.write(data)
-
-    async def serve(from_client, to_client):
-        asked.append((await from_client.readuntil(b"\r\n\r\n")).split()[:2])
-        from_server, to_server = await asyncio.open_connection("127.0.0.1", port)
-        writers.extend((to_client, to_server))
-        to_client.write(b"HTTP/1.1 200 OK\r\n\r\n")
-        await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", asked
-        for writer in writers:
-            writer.close()
-
-
 @pytest.mark.parametrize("proxied", [False, True])
 async def test_a_cut_keeps_every_word_before_it_and_the_next_connection_resumes_the_session(secure, proxied):
     system, api, trust = secure
-    async with tunnel_to(system.simulator.port) as (proxy, asked):
-        system.add_worker(**trust, **({"HTTPS_PROXY": proxy} if proxied else {}))
+    async with Tunnel(system.simulator.port) as proxy:
+        system.add_worker(**trust, **({"HTTPS_PROXY": proxy.url} if proxied else {}))
         script = {"text": TEXT, "delta_chars": 4, "rate": 100}
         _, cut = await run_watched(api, request(**script, faults=[{"kind": "cut", "after_deltas": 37}]))
         assert (cut["status"], cut["text"]) == ("failed", TEXT[:148])
@@ -60,6 +35,7 @@ async def test_a_cut_keeps_every_word_before_it_and_the_next_connection_resumes_
             )
             assert (done["status"], done["text"]) == ("completed", TEXT)
         assert [seen["tls_resumed"] for seen in await api.upstream()] == [False, True, True]
+        asked = [seen.head.split()[:2] for seen in proxy.seen]
         assert asked == [[b"CONNECT", b"127.0.0.1:%d" % system.simulator.port]] * 2 * proxied
 
 
@@ -76,5 +52,5 @@ async def test_large_responses_arrive_whole_although_reading_pauses(secure):
 async def test_an_untrusted_certificate_gets_no_request(secure):
     system, api, _ = secure
     system.add_worker()
-    assert "Certificate" in (await api.run())["error"]["message"]
+    assert "certif" in (await api.run())["error"]["message"].lower()
     assert await api.upstream() == []

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+import uvloop
 from celery import signals
 from celery.worker import state as celery_state
 
@@ -21,7 +22,6 @@ from tidewire_core.generation.options import Priority
 from tidewire_core.service import process
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.store import Store
-from tidewire_worker.http.loop import StreamLoop
 from tidewire_worker.runtime import Runtime
 from tidewire_worker.steps import RetireIdleThreads, StayAlert
 from tidewire_worker.tools.toolbox import Toolbox
@@ -35,7 +35,7 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
     toolbox = Toolbox(settings)
     app = dispatch.make_app(settings)
     store = Store(settings, dispatch.Sender(app))
-    loop = StreamLoop()
+    loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="streams", daemon=True).start()
 
     def on_loop(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:

@@ -1,133 +1,157 @@
-"""A streaming response's bytes, at the least cost for each window.
+"""A response's body, at the least cost for each window.
 
-This is the one place that relies on aiohttp's internals, which is why its minor version is pinned.
+Being woken for each delta costs far more than reading it. So the reader mutes the body, and calls
+`read_now` when its window ends. An error or a closed connection still arrives at once, and after all the
+bytes that came before it.
 """
 
 import asyncio
-import contextlib
-import socket
-import sys
-from collections.abc import Callable
-from typing import cast
+from collections.abc import AsyncIterator, Callable, Iterable
 
-import aiohttp
+import httpx
 
-from tidewire_worker.http.loop import StreamLoop
+from tidewire_worker.http.connection import Connection
+from tidewire_worker.http.exchange import cut_short
+from tidewire_worker.http.messages import Inflater, ResponseParser
 
-_DOZE_BYTES = 32 * 1024
+Sink = Callable[[bytes], bool]
 
-
-class _Pieces(list[bytes]):
-    __slots__ = ("deliver", "soon")
-
-    deliver: Callable[[], None]
-    soon: Callable[[Callable[[], None]], object]
+_LINGER_S = 1
+_READS_PER_TURN = 4
 
 
-class _Collector(aiohttp.StreamReader):
-    """Takes what aiohttp's parser finds, without the bookkeeping for a reader who pulls."""
+class Body(httpx.AsyncByteStream):
+    """Read it either with `stream_to` or as httpx does, and then close its response."""
 
-    __slots__ = ()
-    _buffer: _Pieces  # type: ignore[assignment]
-
-    def feed_data(self, data: bytes, size: int = 0) -> bool:
-        pieces = self._buffer
-        if not pieces:
-            pieces.soon(pieces.deliver)
-        pieces.append(data)
-        return False
-
-    # Called for each delta, and the cheapest thing to call is a type.
-    begin_http_chunk_receiving = end_http_chunk_receiving = tuple  # type: ignore[assignment]
-
-
-class Body:
-    """Pushes bytes to a callback. While it dozes, its socket wakes nobody and is read by `poll`.
-
-    Even then, an error or a closed connection arrives at once, and after all the bytes before it.
-    """
-
-    __slots__ = ("_fd", "_outcome", "_pieces", "_readers", "_response", "_sink", "_socket", "dozing", "ended")
-
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        response: ResponseParser,
+        inflater: Inflater | None,
+        keep: Callable[[Connection], None],
+    ) -> None:
+        self.muted = False
+        self._loop = asyncio.get_running_loop()
+        self._connection = connection
         self._response = response
-        self._socket: socket.socket | None = None
-        self._fd = -1
-        self._readers = cast(StreamLoop, asyncio.get_running_loop()).readers
-        self.dozing = False
-        self.ended: asyncio.Task[None] | None = None  # done at the response's very end, or when it is closed
+        self._inflater = inflater
+        self._keep = keep
+        self._reader: tuple[Sink, asyncio.Future[bool]] | None = None
+        self._satisfied = self._closed = False
 
-    async def pump(self, sink: Callable[[bytes], bool]) -> bool:
+    async def stream_to(self, sink: Sink) -> bool:
         """Feed `sink` until it returns true, or else to the end. Returns which, or raises what went wrong."""
-        content, loop = self._response.content, asyncio.get_running_loop()
-        if type(content) is not aiohttp.StreamReader:  # there is no body at all
-            return False
-        self._find_socket()
-        self._sink: Callable[[bytes], bool] | None = sink
-        self._outcome: asyncio.Future[bool] = loop.create_future()
-        pieces = self._pieces = _Pieces([content._read_nowait(-1)])
-        pieces.deliver, pieces.soon = self._deliver, loop.call_soon
-        content.__class__ = _Collector
-        cast(_Collector, content)._buffer = pieces
-        self.ended = loop.create_task(self._await_end())
+        self._reader = (sink, self._loop.create_future())
         try:
-            self._deliver()
-            return await self._outcome
+            self._connection.watch(self._drain)
+            self._drain()
+            self._satisfied = await self._reader[1]
+            return self._satisfied
         finally:
-            self._sink = None
-            self.doze(False)
+            self.mute(False)
+            self._connection.watch(None)
+            self._reader = None
 
-    def poll(self) -> bool:
-        """Deliver what the socket has held back. Returns whether the sink wants more."""
-        if sys.platform != "linux":  # elsewhere, a read too waits for the low-water mark
-            self.doze(False)
-        if read := self._readers.get(self._fd):
-            self._pieces.append(b"")  # so that the collector doesn't schedule a delivery too
-            read()
-            self._deliver()
-        return not self._outcome.done()
+    def read_now(self) -> bool:
+        """Deliver what the socket holds. Returns whether the sink wants more."""
+        if self._reader is None:
+            return False
+        sink, outcome = self._reader
+        self._deliver(self._connection.read(), sink, outcome)
+        return not outcome.done()
 
-    def _deliver(self) -> None:
-        data = b"".join(self._pieces)
-        self._pieces.clear()
-        if self._sink is None or self._outcome.done():
+    def mute(self, muted: bool) -> None:
+        if muted != self.muted and self._reader:
+            self.muted = muted
+            self._connection.mute(muted)
+
+    def _drain(self) -> None:
+        for _ in range(_READS_PER_TURN):
+            if self._reader is None or self._reader[1].done():
+                return
+            data = self._connection.read()
+            self._deliver(data, *self._reader)
+            if data is None:
+                return
+        self._loop.call_soon(self._drain)  # Other streams go first.
+
+    def _deliver(self, data: bytes | None, sink: Sink, outcome: asyncio.Future[bool]) -> None:
+        response = self._response
+        if data:
+            response.feed(data)
+        if outcome.done():
             return
         try:
-            if data and self._sink(data):
-                self._outcome.set_result(True)
+            for chunk in self._take():
+                if sink(chunk):
+                    outcome.set_result(True)
+                    return
+            if self._is_over():
+                outcome.set_result(False)
         except Exception as error:
-            self._outcome.set_exception(error)
+            outcome.set_exception(error)
+            del sink, outcome  # The error's traceback holds this frame, which must not lead back to it.
 
-    async def _await_end(self) -> None:
-        content = self._response.content
-        try:
-            if content.exception() is None:
-                await content.wait_eof()
-        except Exception as error:
-            # Every closed response raises one shared instance, whose traceback would keep them all alive.
-            error.__traceback__ = None
-        self._deliver()
-        self._pieces.deliver = lambda: None  # breaks the cycle, so that all this is freed at once
-        if self._outcome.done():
+    def _take(self) -> Iterable[bytes]:
+        pieces = self._response.pieces
+        if not pieces:
+            return ()
+        data = b"".join(pieces)
+        pieces.clear()
+        return self._inflater.inflate(data) if self._inflater else (data,)
+
+    def _is_over(self) -> bool:
+        """Whether the body has ended. Raises if it has ended too soon."""
+        response, connection = self._response, self._connection
+        if response.complete:
+            return True
+        if response.problem:
+            raise httpx.RemoteProtocolError(response.problem)
+        if connection.ended and (connection.error or not response.ends_at_close()):
+            raise cut_short(connection)
+        return connection.ended
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while True:
+            for chunk in self._take():
+                yield chunk
+            if self._is_over():
+                return
+            self._response.feed(await self._connection.receive())
+            await asyncio.sleep(0)  # A fast sender must not keep the event loop to itself.
+
+    async def aclose(self) -> None:
+        """A connection can be used again only after its response's last byte.
+
+        That byte closely follows all that a satisfied sink wanted, so it is waited for in the background.
+        """
+        if self._closed:
             return
-        if problem := content.exception():
-            self._outcome.set_exception(problem)
+        self._closed = True
+        if self._satisfied and not self._response.complete:
+            self._deadline = self._loop.call_later(_LINGER_S, self._let_go)
+            self._connection.watch(self._linger)
         else:
-            self._outcome.set_result(False)
+            self._let_go()
 
-    def _find_socket(self) -> None:
-        connection = self._response.connection
-        if connection and connection.transport and (found := connection.transport.get_extra_info("socket")):
-            self._socket, self._fd = found, found.fileno()
-            connection.add_callback(self._release)
+    def _linger(self) -> None:
+        self._response.feed(self._connection.read() or b"")
+        self._response.pieces.clear()
+        if self._response.complete or self._connection.ended:
+            self._deadline.cancel()
+            self._let_go()
 
-    def doze(self, dozing: bool) -> None:
-        if dozing != self.dozing and self._socket is not None:
-            self.dozing = dozing
-            with contextlib.suppress(OSError):  # it has just been closed
-                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _DOZE_BYTES if dozing else 1)
+    def _let_go(self) -> None:
+        self._response.close()
+        if self._response.complete and self._response.reusable and not self._connection.ended:
+            self._keep(self._connection)
+        else:
+            self._connection.close()
 
-    def _release(self) -> None:
-        """The connection is going back to the pool, where it must wake for the next response."""
-        self.doze(False)
-        self._socket, self._fd = None, -1
+    # Old names
+    ended: asyncio.Task[None] | None = None
+    pump, poll, doze = stream_to, read_now, mute
+
+    @property
+    def dozing(self) -> bool:
+        return self.muted

@@ -1,51 +1,75 @@
-"""TLS that resumes sessions, which spares a new connection the cost of the certificates.
-
-This is the one place that relies on aiofastnet's internals, which is why its minor version is pinned.
-"""
+"""The client's side of one TLS session. No I/O."""
 
 import ssl
-from typing import Any, ClassVar
 
-from aiofastnet import api_start_tls, api_utils
-from aiofastnet.ssl_transport import SSLTransport_Transport  # type: ignore[import-not-found]
+import httpx
 
+from tidewire.errors import SetupError
 
-class _Transport(SSLTransport_Transport):  # type: ignore[misc]
-    def buffer_updated(self, nbytes: int) -> None:
-        """When reading resumes, aiofastnet 1.2 calls this with 0, and fails on Python's own TLS engine."""
-        if nbytes:
-            super().buffer_updated(nbytes)
-        else:
-            self._retry_ssl_read()
+# No record holds more than this, so each read takes a whole one and leaves nothing behind in OpenSSL.
+_RECORD_BYTES = 16 * 1024
 
 
-for _module in (api_start_tls, api_utils):
-    vars(_module)["SSLTransport_Transport"] = _Transport
+def make_context() -> ssl.SSLContext:
+    """Trusts what httpx would: SSL_CERT_FILE, or else SSL_CERT_DIR, or else certifi's authorities."""
+    try:
+        context = httpx.create_ssl_context()
+    except OSError as error:
+        raise SetupError(f"SSL_CERT_FILE: {error}") from None
+    context.set_alpn_protocols(["http/1.1"])
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    return context
 
 
-class _Resuming(ssl.SSLObject):
-    _sessions: ClassVar[dict[tuple[ssl.SSLContext, str | None], ssl.SSLSession]] = {}
-    _sslobj: Any
-    _begun = False
+class Sessions:
+    """One server's latest session. Resuming it spares a new connection the cost of the certificates."""
 
-    def do_handshake(self) -> None:
-        if not self._begun:
-            self._begun = True
-            if session := self._sessions.get((self.context, self.server_hostname)):
-                self.session = session
-        super().do_handshake()
-
-    def read(self, len: int = 1024, buffer: Any = None) -> bytes:
-        data = super().read(len, buffer)
-        # A ticket comes after the handshake, and before the first data.
-        if not self.session_reused and (session := self.session):
-            self._sessions[self.context, self.server_hostname] = session
-        # From here on these are called for each delta, so they go straight to C.
-        vars(self).update(read=self._sslobj.read, pending=self._sslobj.pending)
-        return data
+    def __init__(self) -> None:
+        self.latest: ssl.SSLSession | None = None
 
 
-def resume_sessions(context: ssl.SSLContext) -> None:
-    context.sslobject_class = _Resuming
-    # aiofastnet's own engine can't resume, and writes each certificate to a temporary file to read it.
-    vars(context)["_aiofastnet_force_fallback_ssl"] = True
+class Tls:
+    def __init__(self, context: ssl.SSLContext, host: str, sessions: Sessions) -> None:
+        self.ended = False
+        self.error: OSError | None = None
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._ssl = context.wrap_bio(
+            self._incoming, self._outgoing, server_hostname=host.rstrip("."), session=sessions.latest
+        )
+        self._sessions = sessions
+        self._has_data = False
+
+    def shake_hands(self, received: bytes) -> bytes | None:
+        """Returns what to send next, or None once done. The last message goes out with the first request."""
+        self._incoming.write(received)
+        try:
+            self._ssl.do_handshake()
+        except ssl.SSLWantReadError:
+            return self._outgoing.read()
+        return None
+
+    def encrypt(self, data: bytes | memoryview) -> bytes:
+        self._ssl.write(data)
+        return self._outgoing.read()
+
+    def decrypt(self, received: bytes) -> bytes:
+        """Returns all that came before the session's end or an error, which are noted and not raised."""
+        incoming, read = self._incoming, self._ssl.read
+        incoming.write(received)
+        records = []
+        try:
+            while incoming.pending:
+                if not (record := read(_RECORD_BYTES)):
+                    self.ended = True
+                    break
+                records.append(record)
+        except ssl.SSLWantReadError:
+            pass  # The rest of this record is still on its way.
+        except ssl.SSLError as error:
+            self.ended, self.error = True, error.with_traceback(None)
+        if records and not self._has_data:
+            # A server sends its session ticket after the handshake, and before any data.
+            self._has_data = True
+            if not self._ssl.session_reused:
+                self._sessions.latest = self._ssl.session
+        return b"".join(records)

@@ -1,54 +1,95 @@
-"""httpx on aiohttp, with a way to reach a response's socket."""
+"""A transport for httpx that can hold thousands of streams.
 
-from typing import Any, cast
+httpx's own looks through its whole pool for each request, and wakes a task for each chunk. This one gives
+each response a `Body`, as `response.extensions["body"]`. It keeps no cookies and never sends a request twice.
+"""
 
-import aiohttp
+import urllib.request
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
 import httpx
-from httpx_aiohttp import AiohttpTransport, HttpxAiohttpClient
-from httpx_aiohttp.transport import AiohttpResponseStream
 
 from tidewire_worker.http.body import Body
+from tidewire_worker.http.client import NETWORK_ERRORS as NETWORK_ERRORS
+from tidewire_worker.http.client import read_at_most as read_at_most
+from tidewire_worker.http.dialer import Dialer, proxy_headers
+from tidewire_worker.http.exchange import exchange
+from tidewire_worker.http.messages import Inflater, basic_credentials, encode_head
+from tidewire_worker.http.pool import Pool
+from tidewire_worker.http.proxies import Origin, proxy_for
 
-NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 
-class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self, inner: AiohttpTransport) -> None:
-        self._inner = inner
+class Transport(httpx.AsyncBaseTransport):
+    """Of a request's time limits it keeps only `connect`. The caller watches the rest, at less cost.
+
+    `may_dial` is asked about each address after name resolution, just before that address is dialled.
+    """
+
+    def __init__(
+        self,
+        *,
+        use_proxies: bool = True,
+        may_dial: Callable[[str], bool] | None = None,
+        max_idle: int = 10_000,
+    ) -> None:
+        variables = urllib.request.getproxies() if use_proxies else {}
+        self._proxy_for = lru_cache(partial(proxy_for, variables=variables))
+        self._dialer = Dialer(may_dial)
+        self._pool = Pool(max_idle)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        response = await self._inner.handle_async_request(request)
-        response.headers.encoding = "latin-1"  # or httpx tries each header in turn to find out
-        response.extensions["body"] = Body(cast(AiohttpResponseStream, response.stream)._aiohttp_response)
-        response.extensions["stream"] = response.stream
+        origin = Origin.of(request.url)
+        proxy = self._proxy_for(origin)
+        content = await request.aread()
+        head = _head_of(request, len(content), proxy if origin.scheme == "http" else None)
+        timeout_s = request.extensions.get("timeout", {}).get("connect")
+        connection = self._pool.take(origin) or await self._dialer.open(origin, proxy, timeout_s)
+        try:
+            parsed = await exchange(connection, head, content)
+        except BaseException:
+            connection.close()
+            raise
+        if request.method == "HEAD":  # httptools would wait for the body that the headers describe.
+            parsed.complete, parsed.reusable = True, False
+
+        headers = httpx.Headers(parsed.headers, encoding="latin-1")
+        if inflater := Inflater.for_headers(headers):
+            del headers["content-encoding"]
+            headers.pop("content-length", None)
+        body = Body(connection, parsed, inflater, partial(self._pool.keep, origin))
+        response = httpx.Response(parsed.status, headers=headers, stream=body, extensions={"body": body})
+        response.headers.encoding = "latin-1"  # Otherwise httpx decodes every header to find out.
         return response
 
     async def aclose(self) -> None:
-        await self._inner.aclose()
+        self._pool.close()
+        self._dialer.close()
 
 
-class _NoCookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        """None is ever sent back, and looking for them rebuilds the whole response."""
+def _head_of(request: httpx.Request, length: int, forwarder: httpx.URL | None) -> bytes:
+    """A `forwarder` is a proxy that takes the request itself, as it does when there is no TLS to tunnel."""
+    url = request.url
+    target = url.raw_path
+    headers = [header for header in request.headers.raw if header[0].lower() not in _FRAMING]
+    if length or request.method not in ("GET", "HEAD"):
+        headers.append((b"content-length", b"%d" % length))
+    if url.userinfo and "authorization" not in request.headers:
+        headers.append((b"authorization", basic_credentials(url)))
+    if forwarder:
+        target = b"http://" + url.netloc + target
+        headers += proxy_headers(forwarder)
+    return encode_head(request.method, target, headers)
 
 
-class StreamingClient(HttpxAiohttpClient):
-    """Honours proxy variables and SSL_CERT_FILE, which passing a transport to httpx would not."""
+class StreamingClient(Transport):  # Old name
+    def __init__(self, **_: Any) -> None:
+        super().__init__()
 
-    cookies = _NoCookies()  # type: ignore[override]
-
-    def _init_transport(self, *args: Any, **kwargs: Any) -> httpx.AsyncBaseTransport:
-        return _Transport(cast(AiohttpTransport, super()._init_transport(*args, **kwargs)))
-
-    def _init_proxy_transport(self, *args: Any, **kwargs: Any) -> httpx.AsyncBaseTransport:
-        return _Transport(cast(AiohttpTransport, super()._init_proxy_transport(*args, **kwargs)))
-
-
-async def read_at_most(response: httpx.Response, limit: int) -> bytes:
-    """The body, cut off once it is longer than `limit`."""
-    body = bytearray()
-    async for chunk in response.aiter_raw():
-        body += chunk
-        if len(body) > limit:
-            break
-    return bytes(body)
+    async def send(self, request: httpx.Request, stream: bool) -> httpx.Response:
+        response = await self.handle_async_request(request)
+        response.extensions["stream"] = response.stream
+        return response
