@@ -15,7 +15,6 @@ from pydantic import Field
 
 from tidewire.errors import InvalidRequest, TidewireError
 from tidewire.protocol.jsonio import Json, dumps
-from tidewire_cli.simulator import answers
 from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.messages import Messages, error_of, read_object, reply
 from tidewire_cli.simulator.script import Script
@@ -42,6 +41,7 @@ class Batch:
     holds: Holds
     results: dict[str, Json] = field(default_factory=dict)
     held: list[Script] = field(default_factory=list)
+    answered: set[str] = field(default_factory=set)  # the members that a cancel comes too late for
     created: float = field(default_factory=time.time)
     cancelled: float | None = None
 
@@ -93,22 +93,24 @@ class Batches:
             raise TidewireError("overloaded_error", "Overloaded")
         if fault == "hang_before":
             await self._hang()
-        headers = {name.lower(): value for name, value in request.headers.items()}
         ends = time.time() + self._messages.config.batch_seconds
         batch = Batch(f"msgbatch_sim{secrets.token_hex(10)}", ends, self._messages.holds)
         for member in members or ():
-            batch.results[member["custom_id"]] = self._result(batch, member["params"], headers)
+            batch.results[member["custom_id"]] = self._result(batch, member, request)
         self._batches[batch.id] = batch
         if fault == "hang_after":
             await self._hang()
         return reply(batch.describe(request))
 
-    def _result(self, batch: Batch, params: Json, headers: dict[str, str]) -> Json:
-        raw = dumps(params)
+    def _result(self, batch: Batch, member: Json, request: web.Request) -> Json:
         try:
-            script, fault, _ = self._messages.admit(params, raw, headers)
+            exchange = self._messages.admit(member["params"], dumps(member["params"]), request)
         except TidewireError as error:
             return {"type": "errored", "error": error.body}
+        script, fault = exchange.script, exchange.fault
+        exchange.entry["batch"] = batch.id
+        if script.survives_cancel:
+            batch.answered.add(member["custom_id"])
         if script.holds:
             batch.held.append(script)
         if fault:
@@ -117,7 +119,7 @@ class Batches:
                 if fault.kind == "stall"
                 else {"type": "errored", "error": error_of(fault)}
             )
-        message = answers.compose(params, script, len(raw))
+        message = self._messages.compose(exchange)
         message["usage"]["service_tier"] = "batch"
         return {"type": "succeeded", "message": message}
 
@@ -150,7 +152,7 @@ class Batches:
         batch = self._find(request)
         if not batch.ended and not batch.cancelled:
             batch.cancelled, batch.ends, batch.held = time.time(), time.time() + 0.1, []
-            batch.results = {id: {"type": "canceled"} for id in batch.results}
+            batch.results |= {id: {"type": "canceled"} for id in batch.results.keys() - batch.answered}
         return reply(batch.describe(request))
 
     async def delete(self, request: web.Request) -> web.Response:

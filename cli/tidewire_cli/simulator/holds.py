@@ -5,6 +5,8 @@ from collections import Counter
 
 from tidewire_cli.simulator.script import Script
 
+_DURING_THINKING = -1
+
 
 class Holds:
     """A key's first release opens its first hold, and so on. An open hold stays open."""
@@ -20,6 +22,10 @@ class Holds:
     async def wait(self, script: Script, deltas: int) -> None:
         async with self._changed:
             await self._changed.wait_for(lambda: self.is_open(script, deltas))
+
+    async def think(self, script: Script) -> None:
+        await asyncio.sleep(script.hidden_thinking or 0)
+        await self.wait(script, _DURING_THINKING)
 
     async def release(self, key: str | None) -> int:
         async with self._changed:

@@ -1,13 +1,13 @@
-"""POST /v1/messages, and the log of the requests that it has had."""
+"""POST /v1/messages."""
 
 import asyncio
 import hashlib
 import re
-import secrets
 import time
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -16,11 +16,12 @@ from tidewire.protocol.fold import Fold
 from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire.protocol.sse import SseParser
 from tidewire_cli.simulator import answers, checks, streams
+from tidewire_cli.simulator.billing import PromptCache
 from tidewire_cli.simulator.holds import Holds
+from tidewire_cli.simulator.log import RequestLog
 from tidewire_cli.simulator.script import Fault, Script
-
-_LOG_ENTRIES = 200_000
-_LOGGED_BODY_BYTES = 64 * 1024
+from tidewire_cli.simulator.threads import Threads
+from tidewire_core.service.clock import rfc3339
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,16 @@ class Config:
     rate_limit: float = 0
     replay: Path | None = None
     batch_seconds: float = 1
+
+
+class Exchange(NamedTuple):
+    """A request that passed the checks. `body` includes what its thread held, and `entry` is in the log."""
+
+    body: Json
+    raw: bytes
+    script: Script
+    fault: Fault | None
+    entry: Json
 
 
 def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
@@ -51,40 +62,39 @@ def error_of(fault: Fault) -> Json:
 class Messages:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.log: deque[Json] = deque(maxlen=_LOG_ENTRIES)
+        self.log = RequestLog()
         self.holds = Holds()
         self._seen: Counter[str] = Counter()
+        self._seen_in_turn: Counter[tuple[str, int]] = Counter()
+        self._cache = PromptCache()
+        self._threads = Threads()
         self._replayed_signatures: set[str] = set()
         self._allowance, self._allowance_at = config.rate_limit, time.monotonic()
 
-    def admit(self, body: Json, raw: bytes, headers: dict[str, str]) -> tuple[Script, Fault | None, Json]:
+    def admit(self, body: Json, raw: bytes, request: web.Request) -> Exchange:
         """Check and log a request, and find the fault that is due for it."""
         script = Script.check(body.get("simulate", {}), "simulate.")
         script.delta_chars = script.delta_chars or self.config.delta_chars
         key = script.key or hashlib.sha256(dumps(body.get("simulate"))).hexdigest()
-        entry: Json = {
-            "key": script.key,
-            "number": self._seen[key],
-            "request_id": f"req_sim{secrets.token_hex(10)}",
-            "model": body.get("model"),
-            "headers": {name: value for name, value in headers.items() if name.startswith("anthropic-")},
-            "body": raw.decode(errors="replace") if len(raw) <= _LOGGED_BODY_BYTES else None,
-            "started": time.time(),
-            "closed": None,
-            "finished": False,
-            "status": 400,
-        }
-        self.log.append(entry)
-        checks.check(body, self._replayed_signatures)
-        fault = self._over_the_limit()
-        if fault is None:
-            self._seen[key] += 1
-            if body["model"] in script.overloaded_models:
-                fault = Fault()
-            elif entry["number"] < len(script.faults):
-                fault = script.faults[entry["number"]]
+        entry = self.log.add(request, raw, script, number=self._seen[key], model=body.get("model"))
+        try:
+            body = self._threads.expand(body)
+            checks.check(body, self._replayed_signatures, gateway=script.is_gateway)
+        except TidewireError as error:
+            entry["status"], entry["error"] = error.status, error.message
+            raise
+        entry["turn"] = answers.turn_of(body["messages"])
+        fault = self._over_the_limit() or self._scripted_fault(script, key, body["model"], entry["turn"])
         entry["status"] = fault.status if fault and fault.kind == "status" else 200
-        return script, fault, entry
+        return Exchange(body, raw, script, fault, entry)
+
+    def _scripted_fault(self, script: Script, key: str, model: str, turn: int) -> Fault | None:
+        due = script.faults[self._seen[key] :][:1]
+        self._seen[key] += 1
+        if turn < len(script.turn_faults):
+            due += script.turn_faults[turn][self._seen_in_turn[key, turn] :][:1]
+            self._seen_in_turn[key, turn] += 1
+        return Fault() if model in script.overloaded_models else next(filter(None, due), None)
 
     def _over_the_limit(self) -> Fault | None:
         if not (limit := self.config.rate_limit):
@@ -97,39 +107,69 @@ class Messages:
         self._allowance -= 1
         return None
 
-    async def create(self, request: web.Request) -> web.StreamResponse:
-        body, raw = await read_object(request), await request.read()
-        script, fault, entry = self.admit(
-            body, raw, {name.lower(): value for name, value in request.headers.items()}
-        )
-        if tls := request.get_extra_info("ssl_object"):
-            entry["tls_resumed"] = tls.session_reused
-        try:
-            if script.delay:
-                await asyncio.sleep(script.delay)
-            named = {"request-id": entry["request_id"], "x-simulated": "true"}
-            if fault and fault.kind == "status":
-                if fault.body is not None:
-                    return web.Response(text=fault.body, status=fault.status, headers=fault.headers)
-                return reply(error_of(fault), fault.status, named | fault.headers)
-            recording = self._recording(script, body)
-            message = {} if recording else answers.compose(body, script, len(raw))
-            if not body.get("stream"):
-                entry["finished"] = True
-                whole = Fold(map(parse, SseParser().feed(recording))).messages[0] if recording else message
-                return reply(whole, headers=named)
-            events = streams.recorded_events(recording) if recording else streams.events_of(message, script)
-            rate = self.config.rate if script.rate is None else script.rate
-            return await streams.Sender(request, script, rate, entry, self.holds).send(events, fault)
-        finally:
-            entry["closed"] = time.time()
+    def _limit_headers(self) -> dict[str, str]:
+        """As on the API, the limit is for a minute, and `reset` is when the allowance is whole again."""
+        if not (limit := self.config.rate_limit):
+            return {}
+        whole_at = time.time() + (max(limit, 1) - self._allowance) / limit
+        return {
+            "anthropic-ratelimit-requests-limit": str(round(limit * 60)),
+            "anthropic-ratelimit-requests-remaining": str(int(self._allowance)),
+            "anthropic-ratelimit-requests-reset": str(rfc3339(whole_at)),
+        }
 
-    def _recording(self, script: Script, body: Json) -> bytes | None:
+    def compose(self, exchange: Exchange) -> Json:
+        message = answers.compose(
+            exchange.body, exchange.script, self._cache.bill(exchange.body, exchange.raw)
+        )
+        exchange.entry["usage"] = message["usage"]
+        return message
+
+    async def create(self, request: web.Request) -> web.StreamResponse:
+        exchange = self.admit(await read_object(request), await request.read(), request)
+        try:
+            if exchange.script.delay:
+                await asyncio.sleep(exchange.script.delay)
+            return await self._answer(request, exchange)
+        finally:
+            exchange.entry["closed"] = time.time()
+
+    async def _answer(self, request: web.Request, exchange: Exchange) -> web.StreamResponse:
+        body, _, script, fault, entry = exchange
+        headers = {"request-id": entry["request_id"], "x-simulated": "true", **self._limit_headers()}
+        if fault and fault.kind == "status":
+            if fault.body is not None:
+                return web.Response(body=fault.body.encode(), status=fault.status, headers=fault.headers)
+            return reply(error_of(fault), fault.status, headers | fault.headers)
+        headers |= script.headers
+        recording = self._recording(script, body, entry["number"])
+        message = {} if recording else self.compose(exchange)
+        with self._threads.turn(body, message, entry):
+            if body.get("stream") and not script.whole:
+                events = (
+                    streams.recorded_events(recording) if recording else streams.events_of(message, script)
+                )
+                rate = self.config.rate if script.rate is None else script.rate
+                sender = streams.Sender(request, script, rate, entry, self.holds, headers)
+                return await sender.send(events, fault)
+            await self.holds.think(script)
+            whole = Fold(map(parse, SseParser().feed(recording))).messages[0] if recording else message
+            response = reply(whole, headers=headers)
+            if script.gzip:
+                response.enable_compression(web.ContentCoding.gzip)
+            entry["finished"] = True
+            return response
+
+    def _recording(self, script: Script, body: Json, number: int) -> bytes | None:
         """A recording answers a fresh request. What follows from it, such as a continuation, is composed."""
         source = self.config.replay
-        if len(body["messages"]) > 1 and (script.sse or script.replay):
+        if isinstance(script.sse, list):
+            if number >= len(script.sse) or (listed := script.sse[number]) is None:
+                return None
+            recording = listed.encode()
+        elif len(body["messages"]) > 1 and (script.sse or script.replay):
             return None
-        if script.sse is not None:
+        elif script.sse is not None:
             recording = script.sse.encode()
         elif script.replay:
             if not source or script.replay not in (path.name for path in source.glob("*")):
@@ -147,8 +187,7 @@ class Messages:
         return recording
 
     async def list_requests(self, request: web.Request) -> web.Response:
-        key = request.query.get("key")
-        return reply([entry for entry in self.log if key is None or entry["key"] == key])
+        return reply(self.log.entries(request.query.get("key")))
 
     async def release(self, request: web.Request) -> web.Response:
         return reply({"releases": await self.holds.release(request.query.get("key"))})

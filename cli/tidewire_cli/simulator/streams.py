@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 
 from aiohttp import web
@@ -16,7 +17,13 @@ from tidewire_cli.simulator.script import Fault, Script
 OVERLOADED = {"type": "overloaded_error", "message": "Overloaded"}
 STAMP_CHARS = 14
 
+# A place in a stream, rather than an event: the model is thinking, and sends nothing.
+SILENCE = b""
+
 _DELTA, _TEXT_DELTA = b"event: content_block_delta", b'"text_delta"'
+
+_KNOWN_AT_THE_END = ("stop_reason", "stop_sequence", "stop_details", "container")
+_COUNTED_AT_THE_END = ("iterations", "server_tool_use", "output_tokens_details")
 
 
 def encode(event: Json) -> bytes:
@@ -34,9 +41,22 @@ def _pieces(text: str, size: int | None) -> Iterator[str]:
         at += step
 
 
+def _whole_delta(index: int, delta: Json) -> bytes:
+    return encode({"type": "content_block_delta", "index": index, "delta": delta})
+
+
 def events_of(message: Json, script: Script) -> Iterator[bytes]:
     usage = message["usage"]
-    start: Json = {**message, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 1}}
+    ending = {name: message[name] for name in _KNOWN_AT_THE_END if name in message}
+    declined = [block["from"]["model"] for block in message["content"] if block["type"] == "fallback"]
+    start: Json = {
+        **without(message, _KNOWN_AT_THE_END),
+        "model": declined[0] if declined else message["model"],
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {**without(usage, _COUNTED_AT_THE_END), "output_tokens": 1},
+    }
     yield encode({"type": "message_start", "message": start})
     for index, block in enumerate(message["content"]):
         if block["type"] in ("text", "thinking"):
@@ -45,6 +65,8 @@ def events_of(message: Json, script: Script) -> Iterator[bytes]:
         elif "input" in block:
             kind, text = "input_json_delta", block.get("partial_json", dumps(block["input"]).decode())
             empty = {**without(block, UNUSABLE_MARKS), "input": {}}
+        elif block["type"] == "compaction":
+            kind, text, empty = "", "", {**block, "content": None}
         else:
             kind, text, empty = "", "", block
         yield encode(block_start(index, empty))
@@ -52,11 +74,13 @@ def events_of(message: Json, script: Script) -> Iterator[bytes]:
             yield encode({"type": "ping"})
         for piece in _pieces(text, STAMP_CHARS if script.stamp else script.delta_chars):
             yield encode(block_delta(index, kind, "\0" if script.stamp and kind == "text_delta" else piece))
+        if block["type"] == "thinking" and script.hidden_thinking is not None:
+            yield SILENCE
         if "signature" in block:
-            delta = {"type": "signature_delta", "signature": block["signature"]}
-            yield encode({"type": "content_block_delta", "index": index, "delta": delta})
+            yield _whole_delta(index, {"type": "signature_delta", "signature": block["signature"]})
+        if block["type"] == "compaction":
+            yield _whole_delta(index, {"type": "compaction_delta", "content": block["content"]})
         yield encode(block_stop(index))
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
     yield encode({"type": "message_delta", "delta": ending, "usage": usage})
     yield encode({"type": "message_stop"})
 
@@ -69,19 +93,25 @@ def recorded_events(body: bytes) -> list[bytes]:
 class Sender:
     """`entry` is the request's line in the simulator's log."""
 
-    def __init__(self, request: web.Request, script: Script, rate: float, entry: Json, holds: Holds) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        script: Script,
+        rate: float,
+        entry: Json,
+        holds: Holds,
+        headers: dict[str, str],
+    ) -> None:
         self._holds = holds
         self._request = request
         self._script = script
         self._gap_s = 1 / rate if rate else 0
         self._entry = entry
-        self._response = web.StreamResponse(
-            headers={
-                "content-type": "text/event-stream",
-                "request-id": entry["request_id"],
-                "x-simulated": "true",
-            }
-        )
+        self._response = web.StreamResponse(headers={"content-type": "text/event-stream", **headers})
+        # aiohttp's own compression holds small writes back, so each one is flushed through this instead.
+        self._gzip = zlib.compressobj(wbits=zlib.MAX_WBITS | 16) if script.gzip else None
+        if self._gzip:
+            self._response.headers["content-encoding"] = "gzip"
         self._ready: list[bytes] = []
 
     async def send(self, events: Iterable[bytes], fault: Fault | None) -> web.StreamResponse:
@@ -99,6 +129,10 @@ class Sender:
                 if not await self._strike(fault, first):
                     return self._response
                 fault, due = None, loop.time()
+            if event is SILENCE:
+                await self._flush()
+                await self._holds.think(self._script)
+                due = loop.time()
             if is_text and deltas in self._script.holds:
                 await self._flush()
                 await self._holds.wait(self._script, deltas)
@@ -119,11 +153,13 @@ class Sender:
                 await asyncio.sleep(0)
         await self._flush()
         self._entry["finished"] = True
-        await self._response.write_eof()
+        await self._response.write_eof(self._gzip.flush() if self._gzip else b"")
         return self._response
 
     async def _flush(self) -> None:
         data, self._ready = b"".join(self._ready), []
+        if self._gzip and data:
+            data = self._gzip.compress(data) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
         step = self._script.chunk_bytes or len(data) or 1
         for at in range(0, len(data), step):
             await self._response.write(data[at : at + step])
