@@ -11,9 +11,17 @@ x-service: &service
   depends_on:
     redis:
       condition: service_healthy
+    postgres:
+      condition: service_healthy
+  volumes:
+    - ./config:/home/tidewire/config:ro # for TIDEWIRE_UPSTREAMS=config/upstreams.toml and the like
 
 x-settings: &settings
   TIDEWIRE_REDIS_URL: redis://redis:6379/0
+  TIDEWIRE_DATABASE_URL: ${TIDEWIRE_DATABASE_URL:-postgresql://tidewire@postgres:5432/tidewire}
+  TIDEWIRE_RETENTION_S: ${TIDEWIRE_RETENTION_S:-}
+  TIDEWIRE_UPSTREAMS: ${TIDEWIRE_UPSTREAMS:-}
+  TIDEWIRE_LOG_LEVEL: ${TIDEWIRE_LOG_LEVEL:-}
   TIDEWIRE_WEBHOOK_SECRET: ${TIDEWIRE_WEBHOOK_SECRET:-}
   TIDEWIRE_WEBHOOK_ALLOW_HOSTS: ${TIDEWIRE_WEBHOOK_ALLOW_HOSTS:-}
 
@@ -26,6 +34,7 @@ x-often: &often
   timeout: 3s
   start_period: 20s
 
+# Only nginx publishes a port. Redis and PostgreSQL have no password, and must stay on this file's network.
 services:
   redis:
     image: redis:7
@@ -36,6 +45,21 @@ services:
     healthcheck:
       <<: *often
       test: [CMD, redis-cli, -e, ping]
+
+  postgres:
+    image: postgres:17
+    command: postgres -c shared_buffers=256MB -c max_wal_size=2GB
+    restart: unless-stopped
+    shm_size: 256mb
+    environment:
+      POSTGRES_USER: tidewire
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      <<: *often
+      # Over TCP, because the image sets itself up with a server that listens only on a local socket.
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, tidewire]
 
   api:
     <<: *service
@@ -61,8 +85,14 @@ services:
   worker:
     <<: *service
     command: tidewire worker --host 0.0.0.0 --metrics-port 9102
+    env_file:
+      - path: .env.worker # the keys that the upstreams file names, which only workers may have
+        required: false
     environment:
       <<: *settings
+      TIDEWIRE_TOOLS: ${TIDEWIRE_TOOLS:-}
+      TIDEWIRE_HTTP_TOOLS: ${TIDEWIRE_HTTP_TOOLS:-}
+      TIDEWIRE_TOOL_TENANTS: ${TIDEWIRE_TOOL_TENANTS:-}
       ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
       TIDEWIRE_UPSTREAM_URL: ${TIDEWIRE_UPSTREAM_URL:-}
       TIDEWIRE_FALLBACK_UPSTREAM_URL: ${TIDEWIRE_FALLBACK_UPSTREAM_URL:-}
@@ -75,7 +105,7 @@ services:
     image: nginx:stable
     command: nginx -g "daemon off;"
     restart: unless-stopped
-    stop_grace_period: 140s
+    stop_grace_period: 10s
     ports:
       - ${TIDEWIRE_LISTEN:-127.0.0.1:8080}:8080
     volumes:
@@ -94,3 +124,4 @@ services:
 
 volumes:
   redis:
+  postgres:

@@ -37,3 +37,18 @@ groups:
         for: 15m
         labels: { severity: warn }
         annotations: { summary: "Webhooks aren't being delivered." }
+      - alert: TidewireResultsWaitForTheDatabase
+        expr: max(tidewire_archive_backlog_age_seconds) > 60
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "Results are piling up in Redis: the database is away, full or slow. Run tidewire doctor." }
+      - alert: TidewireRedisIsFillingUp
+        expr: max(tidewire_redis_memory_ratio) > 0.6
+        for: 10m
+        labels: { severity: warn }
+        annotations: { summary: "Redis is close to refusing background work: raise maxmemory, or set up a database." }
+      - alert: TidewireRedisRefusesWork
+        expr: max by (priority) (tidewire_redis_too_full) == 1
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "Redis is too full to take {{ $labels.priority }} work." }

@@ -10,6 +10,7 @@ import shutil
 import socket
 import subprocess
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 
@@ -26,6 +27,16 @@ _NO_REDIS = (
     "  sudo apt-get install redis-server    (Debian, Ubuntu)\n"
     "  brew install redis                   (macOS)"
 )
+
+_SIMULATED_UPSTREAMS = """
+[upstreams.simulator]
+type = "anthropic"
+url = "{url}"
+key_env = "ANTHROPIC_API_KEY"
+
+[tenants]
+"*" = ["simulator"]
+"""
 
 
 def _home() -> Path:
@@ -67,12 +78,24 @@ def _accepts(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
+def _simulated(settings: Settings, simulator: str, folder: Path) -> dict[str, str]:
+    """Settings that outrank every real key and address in the environment or in `.env`."""
+    ours = {"TIDEWIRE_UPSTREAM_URL": simulator, "ANTHROPIC_API_KEY": "simulated"}
+    if settings.fallback_upstream_url:
+        ours |= {"TIDEWIRE_FALLBACK_UPSTREAM_URL": simulator, "TIDEWIRE_FALLBACK_UPSTREAM_KEY": "simulated"}
+    if settings.upstreams:
+        path = folder / "upstreams.toml"
+        path.write_text(_SIMULATED_UPSTREAMS.format(url=simulator))
+        ours["TIDEWIRE_UPSTREAMS"] = str(path)
+    return ours
+
+
 def run(settings: Settings, port: int, *, live: bool) -> None:
     redis = shutil.which("redis-server") or shutil.which("valkey-server")
     if not redis:
         raise SetupError(_NO_REDIS)
-    if live and not settings.upstream_key:
-        raise SetupError("--live needs ANTHROPIC_API_KEY")
+    if live and not (settings.upstream_key or settings.upstreams):
+        raise SetupError("--live needs ANTHROPIC_API_KEY or TIDEWIRE_UPSTREAMS")
     listen(HOST, port).close()
     folder = _home() / f"dev-{port}"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -84,6 +107,8 @@ def run(settings: Settings, port: int, *, live: bool) -> None:
     ours = {
         "TIDEWIRE_REDIS_URL": redis_url,
         "TIDEWIRE_BROKER_URL": redis_url,
+        # Like its Redis, the database is this command's own, whatever `.env` names.
+        "TIDEWIRE_DATABASE_URL": f"sqlite:///{quote(str(folder / 'tidewire.db'))}",
         "TIDEWIRE_API_KEYS": ",".join([f"{tenant}:{key}", *split_list(settings.api_keys)]),
         "TIDEWIRE_SECRET": settings.secret or _kept_secret(folder / "secret"),
         "TIDEWIRE_WS_URL": f"ws://{HOST}:{socket_port}",
@@ -94,15 +119,10 @@ def run(settings: Settings, port: int, *, live: bool) -> None:
         "TIDEWIRE_SHUTDOWN_GRACE_S": "0",
         "TIDEWIRE_LOG_LEVEL": settings.log_level if "log_level" in settings.model_fields_set else "warning",
     }
+    if not (settings.tools or settings.http_tools or settings.tool_tenants):
+        ours["TIDEWIRE_TOOL_TENANTS"] = "*"  # there are only the demonstration's tools
     if not live:
-        # Each of these outranks a real key or address in the environment or in `.env`.
-        simulator = f"http://{HOST}:{simulator_port}"
-        ours |= {"TIDEWIRE_UPSTREAM_URL": simulator, "ANTHROPIC_API_KEY": "simulated"}
-        if settings.fallback_upstream_url:
-            ours |= {
-                "TIDEWIRE_FALLBACK_UPSTREAM_URL": simulator,
-                "TIDEWIRE_FALLBACK_UPSTREAM_KEY": "simulated",
-            }
+        ours |= _simulated(settings, f"http://{HOST}:{simulator_port}", folder)
     env = {**os.environ, **ours} | ({} if live else {"no_proxy": f"{HOST},{os.environ.get('no_proxy', '')}"})
     (folder / "redis.conf").write_text(
         f"bind {HOST}\nport {redis_port}\nrequirepass {password}\nlogfile redis.log\n"
