@@ -9,7 +9,7 @@ import time
 import redis
 
 from tests.harness.processes import eventually
-from tidewire_core.store.claims import LEASE_S
+from tidewire_core.store.library import LEASE_S
 
 
 class Disasters:

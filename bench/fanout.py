@@ -20,6 +20,7 @@ from tidewire.protocol.events import block_delta
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation import cursors
 from tidewire_core.service.settings import Settings
+from tidewire_core.store import logs
 from tidewire_core.store.store import Store
 
 TICKS_PER_S = 40
@@ -47,12 +48,10 @@ class Ours:
 
     async def prepare(self, streams):
         self.made = await in_batches(self.ours.create(request(), deadline=3600) for _ in range(streams))
-        keys = [self.store.keys("record", id=generation["id"]) for generation in self.made]
-        await asyncio.gather(*(self.store.link.call("HSET", key, "token", "0") for key in keys))
-        self.orders = [
-            int(order)
-            for order in await asyncio.gather(*(self.store.link.call("HGET", key, "order") for key in keys))
-        ]
+        redis, keys = self.ours.system.redis.client, [f"tidewire:gen:{made['id']}" for made in self.made]
+        for key in keys:
+            redis.hset(key, "token", "0")
+        self.orders = [int(redis.hget(key, "order")) for key in keys]
 
     def open(self, stream):
         return open_viewer(self.made[stream]["ws_url"])
@@ -61,8 +60,8 @@ class Ours:
         frames, events = [], dumps(frame_of(number)["events"])
         for stream in streams:
             previous, cursor = (cursors.of_frame(self.orders[stream], number + n, b"0") for n in (1, 2))
-            frames += (self.made[stream]["id"], "0", number + 2, b" ".join((previous, cursor, events)))
-        assert not await self.store.run("append", {}, *frames)
+            frames.append((self.made[stream]["id"], "0", number + 2, b" ".join((previous, cursor, events))))
+        assert not await logs.append(self.store, frames)
 
 
 class SocketIo(Ours):

@@ -8,10 +8,10 @@ from starlette.requests import Request
 
 from tidewire.errors import NotFound, TidewireError
 from tidewire_core.control import dispatch
+from tidewire_core.control.generations import Generations
 from tidewire_core.hub.hub import Hub
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.tokens import Grant, Tokens, covers, not_allowed
-from tidewire_core.store import records
 from tidewire_core.store.store import Store
 
 DevMode = Literal["simulated", "live"]
@@ -27,7 +27,8 @@ class Context:
         self.settings = settings
         self.dev = dev
         self.store = Store(settings, dispatch.Sender(dispatch.make_app(settings)))
-        self.hub = Hub(self.store)
+        self.generations = Generations(self.store)
+        self.hub = Hub(self.generations)
         self.tokens = Tokens(settings)
         self.stopping = False
         self.open_feeds: set[Callable[[], None]] = set()  # each asks its viewer to reconnect
@@ -53,14 +54,14 @@ class Context:
 
     async def own(self, request: Request, id: str) -> None:
         """Let only the generation's tenant through."""
-        if self.tenant(request) != (await records.fetch_plan(self.store, id))["tenant"]:
+        if self.tenant(request) != (await self.generations.fetch_plan(id)).tenant:
             raise NotFound
 
     async def viewer(self, request: Request, id: str) -> Grant | None:
         """Let the generation's viewers through, and its tenant, for whom this is None."""
         caller = self.caller(request)
-        plan = await records.fetch_plan(self.store, id)
-        if not (covers(caller, id, plan) if isinstance(caller, Grant) else caller == plan["tenant"]):
+        plan = await self.generations.fetch_plan(id)
+        if not (covers(caller, id, plan) if isinstance(caller, Grant) else caller == plan.tenant):
             raise NotFound
         return caller if isinstance(caller, Grant) else None
 

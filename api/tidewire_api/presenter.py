@@ -5,14 +5,14 @@ from urllib.parse import urlencode
 from starlette.requests import Request
 
 from tidewire.protocol.fold import text_of, without
-from tidewire.protocol.jsonio import Json, loads
+from tidewire.protocol.jsonio import Json
 from tidewire_api.context import Context
 from tidewire_core.generation.history import history
 from tidewire_core.generation.options import Options
 from tidewire_core.generation.views import text_message
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.tokens import Grant
-from tidewire_core.store import logs, records
+from tidewire_core.store import logs
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store
 
@@ -31,7 +31,7 @@ async def present(store: Store, record: Record, grant: Grant | None = None) -> J
         "status": record.status,
         "created_at": rfc3339(record.order / 1e6),
         "ended_at": ended_ms and rfc3339(ended_ms / 1000),
-        "expires_at": ended_ms and rfc3339((ended_ms + record.plan["retention_ms"]) / 1000),
+        "expires_at": record.expires_ms and rfc3339(record.expires_ms / 1000),
         "text": text_of(messages),
         "message": text_message(message) if message and grant and grant.view == "text" else message,
         "stop_reason": outcome.get("stop_reason"),
@@ -42,8 +42,8 @@ async def present(store: Store, record: Record, grant: Grant | None = None) -> J
     if grant:
         return shown | {name: record.options.get(name) for name in _VIEWERS_OPTIONS}
     webhook = None
-    if record.plan.get("webhook"):
-        webhook = loads(record.fields.get("webhook", b'{"state":"pending","attempts":0}'))
+    if record.plan.webhook:
+        webhook = record.webhook or {"state": "pending", "attempts": 0}
     return {
         **shown,
         **{name: record.options.get(name) for name in (*Options.model_fields, "retry_of")},
@@ -55,8 +55,8 @@ async def present(store: Store, record: Record, grant: Grant | None = None) -> J
     }
 
 
-async def present_id(store: Store, id: str, grant: Grant | None = None) -> Json:
-    return await present(store, await records.fetch(store, id), grant)
+async def present_id(context: Context, id: str, grant: Grant | None = None) -> Json:
+    return await present(context.store, await context.generations.fetch(id), grant)
 
 
 def access(context: Context, request: Request, grant: Grant) -> Json:

@@ -21,6 +21,7 @@ from tidewire_broadcaster.session import Session
 from tidewire_core.hub.hub import Hub
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.tokens import Tokens
+from tidewire_core.store import health
 
 MAX_MESSAGE_BYTES = 16 * 1024
 MESSAGES_PER_S = 200
@@ -133,7 +134,7 @@ class Connection(asyncio.Protocol):
     async def _answer_ready(self, handshake: ServerProtocol) -> None:
         status = HTTPStatus.SERVICE_UNAVAILABLE if self._shared.stopping else HTTPStatus.OK
         try:
-            await self._shared.hub.store.link.call("PING")
+            await health.ping(self._shared.hub.store)
         except Unavailable:
             status = HTTPStatus.SERVICE_UNAVAILABLE
         if not handshake.eof_sent:

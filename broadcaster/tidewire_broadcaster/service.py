@@ -12,6 +12,7 @@ from websockets.frames import CloseCode
 
 from tidewire_broadcaster.connection import Connection, Shared
 from tidewire_core.control import metrics
+from tidewire_core.control.generations import Generations
 from tidewire_core.hub.hub import Hub
 from tidewire_core.service import memory, process
 from tidewire_core.service.process import Address
@@ -37,7 +38,7 @@ def serve(settings: Settings, address: Address) -> None:
 async def _main(settings: Settings, address: Address) -> None:
     listener = process.listen_for_viewers(address, settings)
     store = Store(settings)
-    shared = Shared(settings, Hub(store), Tokens(settings))
+    shared = Shared(settings, Hub(Generations(store)), Tokens(settings))
     process.prepare(settings, "broadcaster")
     loop, tasks, stop = asyncio.get_running_loop(), shared.hub.tasks, asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

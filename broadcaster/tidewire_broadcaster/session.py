@@ -16,7 +16,6 @@ from tidewire_core.hub.subscriptions import ConversationSubscription, Generation
 from tidewire_core.hub.viewer import Style, Write
 from tidewire_core.service.process import persistently
 from tidewire_core.service.tokens import Grant, Tokens, covers, expired, not_allowed
-from tidewire_core.store import records
 
 _MEDIUM_HEADER = struct.Struct("!BBH").pack
 _LONG_HEADER = struct.Struct("!BBQ").pack
@@ -130,12 +129,10 @@ class Session:
         """For what only the record can tell: whose generation it is, and whether that is its end."""
         id, problem = subject[1], None
         try:
-            if not covers(
-                entry.grant, id, await persistently(lambda: records.fetch_plan(self._hub.store, id))
-            ):
+            if not covers(entry.grant, id, await persistently(lambda: self._hub.generations.fetch_plan(id))):
                 raise NotFound
             if cursors.is_end(cursor):
-                order = (await persistently(lambda: records.fetch(self._hub.store, id))).order
+                order = (await persistently(lambda: self._hub.generations.fetch(id))).order
                 cursor = cursor if cursor == cursors.of_end(order) else cursors.UNKNOWN
         except TidewireError as error:
             problem = error
@@ -170,7 +167,7 @@ class Session:
         able = [grant for grant in grants if grant.can_cancel and (grant.expires or math.inf) > time.time()]
         store = self._hub.store
         try:
-            plan = await persistently(lambda: records.fetch_plan(store, id)) if able else None
+            plan = await persistently(lambda: self._hub.generations.fetch_plan(id)) if able else None
             if not plan or not any(covers(grant, id, plan) for grant in able):
                 raise not_allowed("cancelling that generation; subscribe with one that has can_cancel")
             await persistently(lambda: takeover.cancel(store, id))

@@ -90,7 +90,7 @@ class Doctor:
 
     async def _check_redis(self) -> str:
         try:
-            server = await health.inspect(self._store.link)
+            server = await health.inspect(self._store)
         except TidewireError as error:
             raise Problem(f"{error} ({error.__cause__})") from None
         if server.dangers:

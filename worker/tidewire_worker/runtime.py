@@ -8,12 +8,12 @@ import structlog
 
 from tidewire.errors import Unavailable
 from tidewire_core.control import metrics as shared_metrics
+from tidewire_core.control.generations import Generations
 from tidewire_core.control.sweeper import Sweeper
 from tidewire_core.generation.options import Priority
 from tidewire_core.service import memory
 from tidewire_core.service.process import Address, Tasks, persistently, unique_name
-from tidewire_core.store import claims
-from tidewire_core.store.redis.subscriber import Subscriber
+from tidewire_core.store import channels, claims, workers
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.batches.pump import BatchPump
@@ -49,7 +49,7 @@ class Runtime:
         self._store = store
         self._settings = store.settings
         self._tasks = Tasks()
-        self._services = Services(store, Upstream(store.settings), toolbox, self._tasks)
+        self._services = Services(store, Generations(store), Upstream(store.settings), toolbox, self._tasks)
         self._limits = slot_limits(concurrency, priorities)
         self._priorities = priorities
         self._clocks = {
@@ -57,7 +57,6 @@ class Runtime:
             "background": WindowClock(BACKGROUND_WINDOW_S),
         }
         self._writer = Writer(store, self._name, self._tasks)
-        self._lease_link = store.new_link(timeout_s=2)
         self._webhooks = Webhooks(store)
         self._batches = BatchPump(store, self._services.upstream)
         self._runs: dict[str, Run] = {}
@@ -70,8 +69,8 @@ class Runtime:
         shared_metrics.serve(address, store, tasks)
         metrics.SLOTS.set(self._limits["slots"])
         metrics.SLOTS_IN_USE.set_function(lambda: len(self._runs))
-        control = Subscriber(store.endpoint, lambda _, id: self._cancel(id), lambda _: None)
-        control.add(store.keys("control", worker=self._name))
+        control = channels.subscriber(store, lambda _, id: self._cancel(id.decode()), lambda _: None)
+        control.add(channels.of_worker(store, self._name))
         tasks.repeat(control.listen, 0.2)
         tasks.repeat(self._writer.write, 0)
         tasks.repeat(self._heartbeat, 1)
@@ -84,6 +83,7 @@ class Runtime:
 
     async def open(self) -> None:
         """Celery is taking messages, so the slots can be advertised."""
+        await persistently(self._publish_routing)
         self._consuming = True
         await persistently(self._heartbeat)
         log.info("worker ready", worker=self._name, **self._limits)
@@ -95,8 +95,9 @@ class Runtime:
             # After a lost reply the claim may be ours, and only asking again with its token can tell.
             while not self._closed:
                 with contextlib.suppress(Unavailable):
-                    ours = {"worker": self._name, "stopping": self._stopping}
-                    return await claims.claim(self._store, id, "offered", token, **ours)
+                    return await claims.claim_offered(
+                        self._store, id, token, worker=self._name, stopping=self._stopping
+                    )
                 await asyncio.sleep(0.2)
             return None
         finally:
@@ -106,9 +107,7 @@ class Runtime:
         claim = await self._claim(id)
         if claim is None or self._closed:
             return
-        box = Outbox(
-            claim, claim.record.state(), self._clocks[claim.record.plan["priority"]], self._writer.mark
-        )
+        box = Outbox(claim, claim.record.state(), self._clocks[claim.record.plan.priority], self._writer.mark)
         if not claim.seq:
             box.start_over(claim)
         if stale := self._runs.get(id):
@@ -120,28 +119,28 @@ class Runtime:
             if self._runs.get(id) is run:
                 del self._runs[id]
 
-    def _cancel(self, id: bytes) -> None:
-        if run := self._runs.get(id.decode()):
+    def _cancel(self, id: str) -> None:
+        if run := self._runs.get(id):
             run.cancel()
 
     async def _heartbeat(self) -> None:
         boxes = {run.box.claim.token: run.box for run in self._runs.values()}
-        held = [part for token, box in boxes.items() for part in (box.claim.record.id.encode(), token)]
-        fields = {
-            **self._limits,
-            **({} if self._consuming and not self._stopping else {"slots": 0}),
-            "upstreams": len(self._services.upstream.bases),
-            "max_bytes": self._settings.max_prompt_bytes_held,
-        }
-        params = {"worker": self._name, "fields": fields}
-        lost, cancelled = await self._store.run("heartbeat", params, *held, link=self._lease_link)
-        for token in lost:
+        held = {token: box.claim.record.id for token, box in boxes.items()}
+        limits = self._limits if self._consuming and not self._stopping else self._limits | {"slots": 0}
+        capacity = workers.Capacity(max_bytes=self._settings.max_prompt_bytes_held, **limits)
+        renewal = await workers.heartbeat(self._store, self._name, capacity, held)
+        for token in renewal.lost:
             box = boxes[token]
             if box.claim.token == token and box.then is None:
                 self._writer.reclaim(box)
-        for id in cancelled:
+        for id in renewal.cancelled:
             self._cancel(id)
         self._writer.forget_old_results()
+        if not renewal.has_routing:
+            await self._publish_routing()
+
+    async def _publish_routing(self) -> None:
+        await workers.publish_routing(self._store, self._services.upstream.routing)
 
     def hurry(self) -> None:
         """Cut the grace period short."""
@@ -163,7 +162,7 @@ class Runtime:
         await self._until_idle(1)
         await self._tasks.close()
         with contextlib.suppress(Unavailable):
-            await self._store.run("goodbye", {"worker": self._name})
+            await workers.goodbye(self._store, self._name)
         for part in (self._batches, self._webhooks, self._services.upstream, self._services.toolbox):
             await part.close()
 

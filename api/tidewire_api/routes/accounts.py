@@ -10,7 +10,7 @@ from tidewire_api.context import context_of
 from tidewire_api.http import read_object, reply
 from tidewire_core.control import takeover
 from tidewire_core.generation.options import Name
-from tidewire_core.store import accounts, queries
+from tidewire_core.store import accounts, ending
 from tidewire_core.store.accounts import Limits
 
 router = APIRouter(prefix="/v1", tags=["volume"])
@@ -19,14 +19,14 @@ router = APIRouter(prefix="/v1", tags=["volume"])
 @router.get("/groups/{name:path}", response_model=schemas.Group)
 async def count_group(request: Request, name: Name) -> Response:
     context = context_of(request)
-    return reply({"counts": await queries.count_group(context.store, context.tenant(request), name)})
+    return reply({"counts": await context.generations.count_group(context.tenant(request), name)})
 
 
 @router.post("/groups/{name:path}/cancel", response_model=schemas.Group)
 async def cancel_group(request: Request, name: Name) -> Response:
     """Returns once every member has ended."""
     context = context_of(request)
-    running = await queries.cancel_group(context.store, context.tenant(request), name)
+    running = await ending.cancel_group(context.store, context.tenant(request), name)
     await asyncio.gather(*(takeover.see_cancelled(context.store, id) for id in running))
     return await count_group(request, name)
 

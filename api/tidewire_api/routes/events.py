@@ -12,7 +12,6 @@ from tidewire_api.ai_sdk import UiStream
 from tidewire_api.context import context_of
 from tidewire_api.feed import KEEPALIVE, EventStream, Feed, as_json, as_sse, events_in
 from tidewire_core.generation import cursors
-from tidewire_core.store import records
 
 router = APIRouter(tags=["generations"])
 
@@ -30,13 +29,13 @@ async def stream_events(
     context = context_of(request)
     grant = await context.viewer(request, id)
     if format == "ai-sdk":
-        record = await records.fetch(context.store, id)
+        record = await context.generations.fetch(id)
         feed = Feed(context, request.receive, id, cursors.START, as_json, grant, resumable=False)
         ui = UiStream(id, record.options.get("run_tools", ()))
         return EventStream(_ui_chunks(feed, ui), {"x-vercel-ai-ui-message-stream": "v1"})
     cursor = cursors.from_client(request.headers.get("last-event-id") or after)
     if cursors.is_end(cursor):
-        if cursor == cursors.of_end((await records.fetch(context.store, id)).order):
+        if cursor == cursors.of_end((await context.generations.fetch(id)).order):
             return Response(status_code=204)
         cursor = cursors.UNKNOWN
     return EventStream(_frames(Feed(context, request.receive, id, cursor, as_sse, grant), id))

@@ -16,11 +16,10 @@ from tidewire_api.http import read_object, reply
 from tidewire_api.presenter import access, present, present_id
 from tidewire_core.control import takeover
 from tidewire_core.generation import cursors
-from tidewire_core.generation.options import STATUSES, Name, Options, Status
+from tidewire_core.generation.lifecycle import STATUSES, Status
+from tidewire_core.generation.options import Name, Options
 from tidewire_core.service.tokens import Grant, not_allowed
-from tidewire_core.store import queries, records
 from tidewire_core.store.records import Record
-from tidewire_core.store.store import Store
 
 router = APIRouter(prefix="/v1/generations", tags=["generations"])
 
@@ -29,7 +28,10 @@ _PAGE_BYTES = 16 * 1024 * 1024
 
 
 async def _accepted(context: Context, request: Request, record: Record) -> Response:
-    grant = Grant(record.plan["tenant"], generation=record.id, **record.options["viewer"])
+    rights = record.options["viewer"]
+    grant = Grant(
+        record.plan.tenant, generation=record.id, can_cancel=rights["can_cancel"], view=rights["view"]
+    )
     return reply(await present(context.store, record) | access(context, request, grant), 202)
 
 
@@ -67,29 +69,21 @@ async def list_generations(
     tenant, store, before = context.tenant(request), context.store, None
     if after:
         try:
-            await context.own(request, after)
-            before = (await records.fetch(store, after)).order
+            before = (await context.generations.place_of(tenant, after)).order
         except NotFound:
             raise InvalidRequest("after: no such generation; pass the last id of the page before") from None
     named = {"conversation": conversation, "group": group, "customer": customer}
     filters = {name: value for name, value in named.items() if value}
     data: list[Json] = []
     size = 0
-    async for ids in queries.newest_first(
-        store, tenant, [status] if status else STATUSES, filters, before, 25
+    async for record in context.generations.newest_first(
+        tenant, [status] if status else STATUSES, filters, before
     ):
-        for record in filter(None, await asyncio.gather(*(_fetch_if_there(store, id) for id in ids))):
-            if len(data) == limit or size > _PAGE_BYTES:
-                return reply({"data": data, "has_more": True})
-            data.append(await present(store, record))
-            size += len(record.fields.get("state", b"")) + len(data[-1]["text"])
+        if len(data) == limit or size > _PAGE_BYTES:
+            return reply({"data": data, "has_more": True})
+        data.append(await present(store, record))
+        size += record.size + len(data[-1]["text"])
     return reply({"data": data, "has_more": False})
-
-
-async def _fetch_if_there(store: Store, id: str) -> Record | None:
-    with contextlib.suppress(NotFound):
-        return await records.fetch(store, id)
-    return None
 
 
 @router.get("/{id}", response_model=schemas.Generation)
@@ -99,7 +93,7 @@ async def get_generation(
     """With `wait`, the reply is held until the generation ends or the seconds are up."""
     context = context_of(request)
     grant = await context.viewer(request, id)
-    record = await records.fetch(context.store, id)
+    record = await context.generations.fetch(id)
     if wait and record.outcome is None:
         feed = Feed(
             context, request.receive, id, cursors.START, as_nothing, grant and grant._replace(view="full")
@@ -110,7 +104,7 @@ async def get_generation(
                     pass
         if feed.error:
             raise feed.error
-        record = await records.fetch(context.store, id)
+        record = await context.generations.fetch(id)
     return reply(await present(context.store, record, grant))
 
 
@@ -122,7 +116,7 @@ async def cancel_generation(request: Request, id: str) -> Response:
     if grant and not grant.can_cancel:
         raise not_allowed("cancelling")
     await takeover.cancel(context.store, id)
-    return reply(await present_id(context.store, id, grant))
+    return reply(await present_id(context, id, grant))
 
 
 @router.post("/{id}/retry", status_code=202, response_model=schemas.CreatedGeneration)
@@ -139,6 +133,5 @@ async def delete_generation(request: Request, id: str) -> Response:
     """Cancel it and erase its prompt and output. Its usage still counts."""
     context = context_of(request)
     await context.own(request, id)
-    while not await context.store.run("erase", {"id": id}, durable=True):
-        await takeover.cancel(context.store, id)
+    await context.generations.delete(id)
     return Response(status_code=204)

@@ -19,7 +19,6 @@ from tidewire_api.http import error_reply, read_object, reply
 from tidewire_core.control import takeover
 from tidewire_core.generation import cursors
 from tidewire_core.generation.options import MessagesRequest, Options
-from tidewire_core.store import records
 
 router = APIRouter(tags=["messages"])
 
@@ -50,7 +49,7 @@ async def create_message(request: Request) -> Response:
     if first := await anext(chunks, None):
         return EventStream(_prepend(first, chunks), named)
 
-    record = await records.fetch(context.store, id)
+    record = await context.generations.fetch(id)
     state = record.state()
     if record.status == "completed":
         return reply(state.fold.messages[-1], headers=named)

@@ -8,6 +8,7 @@ from starlette.responses import FileResponse
 from tidewire.errors import TidewireError, Unavailable
 from tidewire_api.context import context_of
 from tidewire_api.http import reply
+from tidewire_core.store import health
 
 router = APIRouter(tags=["site"])
 
@@ -31,7 +32,7 @@ async def ready(request: Request) -> Response:
     context = context_of(request)
     if context.stopping:
         raise Unavailable("This server is shutting down.")
-    await context.store.link.call("PING")
+    await health.ping(context.store)
     return reply({"status": "ok"})
 
 

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from tidewire.errors import Unavailable
 from tidewire_core.control.takeover import take_over
 from tidewire_core.service.process import Tasks, next_beat
-from tidewire_core.store.claims import LEASE_S
+from tidewire_core.store import workers
 from tidewire_core.store.health import ServerWatch
+from tidewire_core.store.library import LEASE_S
 from tidewire_core.store.store import Store
 
 # A longer gap between two sweeps means that Redis, the network or this process stood still.
-_UNBROKEN_S = 2.5
+_UNBROKEN_MS = 2500
 
 
 class Sweeper:
@@ -26,7 +27,6 @@ class Sweeper:
     def __init__(self, store: Store, tasks: Tasks, on_restart: Callable[[], None] = lambda: None) -> None:
         self._store = store
         self._tasks = tasks
-        self._link = store.new_link(2)
         self._watch = ServerWatch(store, on_restart)
         self._taking: set[str] = set()
         self._contact_since: float | None = None
@@ -58,17 +58,15 @@ class Sweeper:
         self._due_at = math.inf  # this sweep's reply will tell of whatever is still to come
         steady = self._contact_since is not None and time.monotonic() - self._contact_since >= LEASE_S
         # The call may itself be held up by an outage, so Redis checks that it arrived in time.
-        until = self._redis_ms + _UNBROKEN_S * 1000
+        until = self._redis_ms + _UNBROKEN_MS
         try:
-            lapsed, self._redis_ms = await self._store.run(
-                "sweep", {"steady_until": until if steady else 0}, link=self._link
-            )
+            lapsed, self._redis_ms = await workers.sweep(self._store, steady_until_ms=until if steady else 0)
         except Unavailable:
             lapsed, self._contact_since = [], None
         else:
             if self._contact_since is None or self._redis_ms > until:
                 self._contact_since = time.monotonic()
-        for id in {raw.decode() for raw in lapsed} - self._taking:
+        for id in set(lapsed) - self._taking:
             self._taking.add(id)
             self._tasks.spawn(self._take_over(id))
 

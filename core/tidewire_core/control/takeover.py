@@ -6,8 +6,9 @@ from typing import Literal
 
 import structlog
 
+from tidewire_core.control.commits import policy_of, prepare_commit
 from tidewire_core.generation.recovery import End, Failure, Retry, recover
-from tidewire_core.store import claims, logs
+from tidewire_core.store import claims, commits, ending, logs
 from tidewire_core.store.store import Store
 
 log = structlog.get_logger()
@@ -23,7 +24,7 @@ _LOG_LOST = End(
 
 async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) -> None:
     """If this process fails halfway, its own lease lapses and another takes over in turn."""
-    claim = await claims.claim(store, id, reason, claims.new_token())
+    claim = await claims.seize(store, id, claims.new_token(), reason)
     if claim is None:
         return
     state, fold = claim.record.state(), await logs.fold_log(store, id)
@@ -31,25 +32,27 @@ async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) 
     if fold is None:
         state.close_attempt("interrupted")
         state.pending, then = state.replay(claim.record.options.get("display"), started=True), _LOG_LOST
-    elif "cancel" in claim.record.fields:
+    elif claim.record.cancelling:
         state.fold, then = fold, End("cancelled")
-        state.close_attempt("cancelled", prompt_bytes=claim.record.plan["bytes"])
+        state.close_attempt("cancelled", prompt_bytes=claim.record.plan.bytes)
     else:
         state.fold = fold
-        then = recover(state, _WORKER_LOST, claim.policy(store), time.time(), alone=claim.alone)
-    await claims.prepare_commit(claim, state, then).send(store)
+        then = recover(
+            state, _WORKER_LOST, policy_of(claim.record, store.settings), time.time(), alone=claim.alone
+        )
+    await commits.send(store, prepare_commit(claim, state, then))
     log.warning("generation taken over", generation=id, reason=reason, requeued=isinstance(then, Retry))
 
 
 async def cancel(store: Store, id: str) -> None:
     """Cancel a generation, and return once it has ended."""
-    if await store.run("cancel", {"id": id}, durable=True):
+    if await ending.cancel(store, id):
         await see_cancelled(store, id)
 
 
 async def see_cancelled(store: Store, id: str) -> None:
     waited, pause = 0.0, 0.005
-    while await store.link.call("HEXISTS", store.keys("record", id=id), "cancel"):
+    while await ending.is_cancelling(store, id):
         if waited >= CANCEL_PATIENCE_S:
             await take_over(store, id, "cancel")
             waited = 0

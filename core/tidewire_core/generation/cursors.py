@@ -6,13 +6,16 @@
 
 ORDER is the generation's creation time in microseconds on Redis's clock, and is unique, so a cursor
 also names its generation within a conversation. An entry is `PREVIOUS_CURSOR CURSOR EVENTS_JSON`.
-`store/lua/frames.lua` writes the same forms.
+The store's Lua is given the forms that it writes.
 """
 
 import re
 
 START = b"-"
 UNKNOWN = b"?"
+
+FRAME_FORM = b"%d.%d.%b"
+END_FORM = b"%d.end"
 
 _FORM = re.compile(r"[0-9]{1,16}\.(?:[0-9]{1,9}\.[0-9a-f]{1,16}|p[0-9]{1,6}|end)")
 
@@ -24,7 +27,7 @@ def from_client(after: str | None) -> bytes:
 
 
 def of_frame(order: int, seq: int, token: bytes) -> bytes:
-    return b"%d.%d.%b" % (order, seq, token)
+    return FRAME_FORM % (order, seq, token)
 
 
 def of_page(order: int, page: int) -> bytes:
@@ -32,7 +35,7 @@ def of_page(order: int, page: int) -> bytes:
 
 
 def of_end(order: int) -> bytes:
-    return b"%d.end" % order
+    return END_FORM % order
 
 
 def is_end(cursor: bytes) -> bool:

@@ -4,6 +4,7 @@ Every change to the messages is emitted, which also queues the event for viewers
 stored and what viewers fold can't drift apart.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -11,6 +12,7 @@ from tidewire.protocol.events import block_delta, reset
 from tidewire.protocol.fold import Draft, Fold, text_of
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire_core.generation import usage
+from tidewire_core.generation.charges import Charge
 from tidewire_core.generation.unfold import unfold
 
 _STORED = ("attempts", "calls", "restarts", "continuations", "crashes", "failures", "retry_until")
@@ -39,7 +41,7 @@ class State:
     retry_until: float = 0
 
     @classmethod
-    def load(cls, stored: bytes | None) -> Self:
+    def load(cls, stored: bytes | None, parts: Mapping[str, bytes] | None = None) -> Self:
         values = loads(stored) if stored else {}
         turns = values.pop("turns", [])
         state = cls(**values)
@@ -128,13 +130,9 @@ class State:
     def usage(self) -> Json:
         return usage.total(attempt["usage"] for attempt in self.attempts)
 
-    def end_event(self, status: str, error: Json | None = None) -> Json:
-        event: Json = {"type": f"generation.{status}", "usage": self.usage}
-        if status == "completed":
-            event["stop_reason"] = self.fold.drafts[-1].fields.get("stop_reason")
-        elif error:
-            event["error"] = error
-        return event
+    def charges(self) -> list[list[Charge]]:
+        """What each closed attempt is billed for."""
+        return [[usage.charge(each["model"], each["usage"])] for each in self.attempts if each["outcome"]]
 
 
 def tool_event(call: Json) -> Json:

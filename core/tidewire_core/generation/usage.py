@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.charges import Charge
 
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 BYTES_PER_TOKEN = 4
@@ -47,8 +48,9 @@ def total(parts: Iterable[Json]) -> Json:
     return summed
 
 
-def meter_row(model: str, counts: Json) -> list[Any]:
-    """One finished attempt as `store/lua/accounts.lua` meters it."""
-    tokens = [counts[name] for name in TOKEN_FIELDS]
-    estimated = counts.get("estimated_tokens", 0)
-    return [model, *tokens, estimated, sum(tokens) if counts.get("batch") else 0]
+def charge(model: str, counts: Json) -> Charge:
+    tokens = {name: counts[name] for name in TOKEN_FIELDS}
+    batch_tokens = sum(tokens.values()) if counts.get("batch") else 0
+    return Charge(
+        model=model, estimated_tokens=counts.get("estimated_tokens", 0), batch_tokens=batch_tokens, **tokens
+    )

@@ -12,16 +12,16 @@ from itertools import islice
 import structlog
 from prometheus_client import Counter, Gauge
 
-from tidewire.errors import NotFound, TidewireError, Unavailable
+from tidewire.errors import TidewireError, Unavailable
 from tidewire.protocol.events import merge, paginate, reset
 from tidewire.protocol.jsonio import dumps
+from tidewire_core.control.generations import Generations
 from tidewire_core.generation import cursors
 from tidewire_core.hub.topic import Topic
 from tidewire_core.hub.viewer import Cohort, Viewer
 from tidewire_core.service.process import Tasks, unique_name
-from tidewire_core.store import logs, records
-from tidewire_core.store.redis.subscriber import Subscriber
-from tidewire_core.store.store import Store
+from tidewire_core.store import channels, logs, viewers
+from tidewire_core.store.logs import PageKind
 
 log = structlog.get_logger()
 
@@ -36,12 +36,12 @@ VIEWERS = Gauge("tidewire_viewers", "Viewers of generations in this process")
 
 
 class Hub:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, generations: Generations) -> None:
+        self.generations = generations
+        self.store = generations.store
         self.tasks = Tasks()
         self._name = unique_name()
-        self._link = store.new_link()
-        self._subscriber = Subscriber(store.endpoint, self._on_message, self._on_listening)
+        self._subscriber = channels.subscriber(self.store, self._on_message, self._on_listening)
         self._topics: dict[bytes, Topic] = {}
         self._listeners: dict[bytes, set[Callable[[], None]]] = {}
         self._behind: dict[Cohort, Topic] = {}
@@ -58,7 +58,7 @@ class Hub:
 
     def watch(self, viewer: Viewer) -> None:
         """Send a viewer everything after its cursor, until the end or `leave`."""
-        channel = self.store.keys("frames", id=viewer.id)
+        channel = channels.of_frames(self.store, viewer.id)
         topic = self._topics.get(channel)
         if topic is None:
             topic = self._topics[channel] = Topic(viewer.id, channel)
@@ -69,7 +69,7 @@ class Hub:
 
     def leave(self, viewer: Viewer) -> None:
         """Stop writing to a viewer. Its cursor is kept, so `watch` takes it up again."""
-        if topic := self._topics.get(self.store.keys("frames", id=viewer.id)):
+        if topic := self._topics.get(channels.of_frames(self.store, viewer.id)):
             topic.remove(viewer)
 
     def listen(self, channel: bytes, listener: Callable[[], None]) -> None:
@@ -128,16 +128,16 @@ class Hub:
     async def _note_watched(self) -> None:
         self._need_viewers = {topic for topic in self._need_viewers if topic.channel in self._topics}
         if watched := [topic.id for topic in self._need_viewers if topic.cohorts]:
-            await self.store.run("watched", {"slack_ms": 1000}, *watched, link=self._link)
+            await viewers.note_watched(self.store, watched, slack_ms=1000)
 
     async def _report(self) -> None:
-        viewers = sum(
+        count = sum(
             len(cohort.viewers) for topic in self._topics.values() for cohort in topic.cohorts.values()
         )
-        VIEWERS.set(viewers)
-        if viewers or self._reported:
-            await self.store.run("report_viewers", {"name": self._name, "viewers": viewers}, link=self._link)
-            self._reported = viewers
+        VIEWERS.set(count)
+        if count or self._reported:
+            await viewers.report_count(self.store, self._name, count)
+            self._reported = count
 
     async def _catch_up(self) -> None:
         """One page for each of the cohorts that have waited longest, so that no backlog delays the rest."""
@@ -151,9 +151,7 @@ class Hub:
             del self._behind[cohort]
         done = 0
         try:
-            pages = await logs.read(
-                self.store, [(topic.id, cursor) for topic, _, cursor in asked], self._link
-            )
+            pages = await logs.read(self.store, [(topic.id, cursor) for topic, _, cursor in asked])
             for (topic, cohort, cursor), page in zip(asked, pages, strict=False):
                 try:
                     await self._serve(topic, cohort, cursor, page)
@@ -171,9 +169,11 @@ class Hub:
     async def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
         if page.needs_a_viewer:
             self._need_viewers.add(topic)
-        if page.kind == b"missing":
-            raise NotFound
-        if page.kind == b"result" and topic.result is None:
+        # A generation that Redis no longer has may be in the database. If not, fetching it says so.
+        stored = page.kind in (PageKind.RESULT, PageKind.MISSING)
+        if page.kind is PageKind.MISSING and topic.result:
+            await self.generations.fetch_plan(topic.id)
+        if stored and topic.result is None:
             topic.result = await self._unfold_result(topic.id)
         if topic.cohorts.get(cursor) is not cohort:
             # Live frames moved these viewers meanwhile. What was read is stale, but may reach further.
@@ -181,7 +181,7 @@ class Hub:
                 for moved in topic.cohorts.values():
                     self._mark(topic, moved)
             return
-        if page.kind == b"result" and topic.result:
+        if stored and topic.result:
             order, pages = topic.result
             held = cursors.page_of(cursor, order)
             number = held + 1 if held is not None and held + 1 < len(pages) else 0
@@ -189,7 +189,9 @@ class Hub:
             self._send(topic, cohort, at, pages[number], more=True, afresh=number == 0)
         elif page.entries:
             events, at = page.unpack()
-            self._send(topic, cohort, at, dumps(merge(events)), more=page.more, afresh=page.kind == b"reset")
+            self._send(
+                topic, cohort, at, dumps(merge(events)), more=page.more, afresh=page.kind is PageKind.RESET
+            )
 
     def _send(
         self, topic: Topic, cohort: Cohort, cursor: bytes, events: bytes, *, more: bool, afresh: bool
@@ -202,7 +204,7 @@ class Hub:
             self._mark(topic, there)
 
     async def _unfold_result(self, id: str) -> tuple[int, list[bytes]]:
-        record = await records.fetch(self.store, id)
+        record = await self.generations.fetch(id)
         if record.outcome is None:
             raise Unavailable("Redis lost this generation's end; its worker will store it again.")
         state = record.state()

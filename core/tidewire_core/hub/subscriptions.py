@@ -7,6 +7,7 @@ from tidewire_core.generation import cursors
 from tidewire_core.hub.hub import Hub
 from tidewire_core.hub.viewer import Style, Viewer, Write
 from tidewire_core.service.process import persistently
+from tidewire_core.store import channels
 
 
 class GenerationSubscription(Viewer):
@@ -44,10 +45,11 @@ class ConversationSubscription:
     ) -> None:
         self._hub = hub
         self._tenant = tenant
+        self._name = style.conversation or ""
         self._style = style
         self._write = write
         self._on_lost = on_lost
-        self._channel = hub.store.keys("conversation", tenant=tenant, name=style.conversation)
+        self._channel = channels.of_conversation(hub.store, tenant, self._name)
         self._current: GenerationSubscription | None = None
         self._paused = True
         self._looking = self._stale = False
@@ -91,10 +93,7 @@ class ConversationSubscription:
             self._looking = False
 
     async def _ask(self) -> tuple[str, int] | None:
-        start = None if self._from is None else str(self._from)
-        params = {"tenant": self._tenant, "conversation": self._style.conversation, "from": start}
-        found = await self._hub.store.run("in_conversation", params)
-        return (found[0].decode(), int(found[1])) if found else None
+        return await self._hub.generations.in_conversation(self._tenant, self._name, self._from)
 
     def _begin(self, id: str, order: int) -> None:
         # If the cursor's own generation is gone, the client holds nothing of this one to reset.

@@ -17,7 +17,7 @@ import structlog
 
 from tidewire.errors import SetupError, Unavailable
 from tidewire_core.service import memory
-from tidewire_core.service.settings import Settings
+from tidewire_core.service.settings import Settings, unknown_names
 
 log = structlog.get_logger()
 
@@ -59,6 +59,9 @@ def prepare(settings: Settings, service: str) -> None:
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=render, foreign_pre_chain=processors))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+
+    for name in unknown_names():
+        log.warning("unknown setting, which has no effect", setting=name)
 
     raise_open_file_limit()
     memory.tune()

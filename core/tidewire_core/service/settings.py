@@ -1,12 +1,15 @@
 """Settings, from the environment or a `.env` file in the working directory."""
 
 import base64
+import difflib
+import os
 import re
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
+from dotenv import dotenv_values
 from pydantic import AfterValidator, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -156,6 +159,22 @@ class Settings(BaseSettings):
     def require(self, *names: str) -> None:
         if missing := [f"TIDEWIRE_{name.upper()}" for name in names if not getattr(self, name)]:
             raise SetupError(f"{' and '.join(missing)} must be set; {_MAKE_ONE}")
+
+
+def unknown_names() -> list[str]:
+    """The TIDEWIRE_ names in the environment or `.env` that are no setting, with what was probably meant."""
+    known = {
+        f"TIDEWIRE_{name.upper()}"
+        for name, field in Settings.model_fields.items()
+        if not field.validation_alias
+    }
+    known |= {"TIDEWIRE_LISTEN"}  # the compose file reads this one
+    given = {name.upper() for name in (*os.environ, *dotenv_values(".env", encoding="utf-8-sig"))}
+    found = []
+    for name in sorted(name for name in given - known if name.startswith("TIDEWIRE_")):
+        meant = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+        found.append(f"{name} (did you mean {meant[0]}?)" if meant else name)
+    return found
 
 
 def load_settings() -> Settings:

@@ -28,9 +28,9 @@ class Grant(NamedTuple):
 
 
 def covers(grant: Grant, id: str, plan: Plan) -> bool:
-    if grant.tenant != plan["tenant"]:
+    if grant.tenant != plan.tenant:
         return False
-    return grant.generation == id if grant.generation else grant.conversation == plan.get("conversation")
+    return grant.generation == id if grant.generation else grant.conversation == plan.conversation
 
 
 def expired() -> TidewireError:

@@ -8,8 +8,10 @@ from datetime import date, timedelta
 
 from pydantic import Field
 
+from tidewire.errors import TidewireError
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.options import DAY, Strict
+from tidewire_core.generation.plan import Plan
 from tidewire_core.generation.usage import TOKEN_FIELDS
 from tidewire_core.store.store import Store, as_dict
 
@@ -24,6 +26,16 @@ class Limits(Strict):
     max_concurrent: int | None = Field(default=None, ge=0, le=10**9)
     max_queued: int | None = Field(default=None, ge=0, le=10**9)
     tokens_per_day: int | None = Field(default=None, ge=0, le=10**13)
+
+
+def budget_error(plan: Plan, details: list[int]) -> TidewireError:
+    """Explain what Lua's `budget_refusal` gave."""
+    limit, resets_ms = details
+    message = (
+        f"customer: this request may use {plan.reserve} tokens, more than is left of its "
+        f"tokens_per_day of {limit}. The budget resets at 00:00 UTC; or lower max_tokens."
+    )
+    return TidewireError("budget_limit_error", message, retry_after=resets_ms / 1000)
 
 
 async def get_limits(store: Store, tenant: str, customer: str) -> Limits:

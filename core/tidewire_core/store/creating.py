@@ -1,73 +1,172 @@
 """Store a new generation."""
 
+import asyncio
+import dataclasses
 import hashlib
 import secrets
 from base64 import b32encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tidewire.errors import TidewireError, Unavailable
+from tidewire.errors import NotFound, TidewireError, Unavailable
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.generation.plan import Plan
-from tidewire_core.store.records import FORMAT, Record, dump_options, fetch
+from tidewire_core.store import accounts
+from tidewire_core.store.library import FORMAT, MOST_IN_LINE
+from tidewire_core.store.records import Record, dump_options, dump_plan
 from tidewire_core.store.store import Store
 
 _UPLOAD_MS = 60_000
 
 
 class Busy(TidewireError):
+    """The conversation has a live generation, and the create asked neither to wait nor to cancel it."""
+
     def __init__(self, live: str) -> None:
-        message = f"conversation: {live} is still running in it. Wait, or set on_busy to cancel_previous."
-        super().__init__("conflict_error", message)
+        advice = "Wait, or set on_busy to enqueue or cancel_previous."
+        super().__init__("conflict_error", f"conversation: {live} is still running in it. {advice}")
         self.live = live
 
+    @property
+    def detail(self) -> Json:
+        return super().detail | {"generation": self.live}
 
-@dataclass(frozen=True)
-class Idempotency:
-    key: str
-    body: bytes  # equal for equal requests
+
+class KeyReused(TidewireError):
+    def __init__(self) -> None:
+        super().__init__(
+            "idempotency_error", "Idempotency-Key: it was used with a different body; use a new key."
+        )
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-async def create(store: Store, plan: Plan, options: Json, prompt: bytes, once: Idempotency | None) -> Record:
-    """Returns the new generation, or the one that the idempotency key already stands for."""
+class Idempotency(NamedTuple):
+    """Digests of an idempotency key, and of the request that came with it."""
+
+    key: str
+    body: str
+
+    @classmethod
+    def of(cls, key: str, body: bytes) -> "Idempotency":
+        return cls(_digest(key.encode()), _digest(body))
+
+
+@dataclass(frozen=True, slots=True)
+class Parent:
+    """The generation to follow. It has no tree if its request wasn't kept."""
+
+    id: str
+    order: int
+    tree: str | None
+    expires_ms: int | None
+
+    @classmethod
+    def of(cls, record: Record) -> "Parent":
+        return cls(record.id, record.order, record.tree, record.expires_ms)
+
+
+@dataclass(frozen=True, slots=True)
+class Seed:
+    """What a retry starts with: a state that holds the turns already made, and the frames that show them."""
+
+    state: bytes
+    parts: Mapping[str, bytes]
+    pages: Sequence[bytes]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewGeneration:
+    """All that a create stores."""
+
+    plan: Plan
+    options: Json
+    prompt: bytes
+    once: Idempotency | None = None
+    parent: Parent | None = None
+    follows_latest: bool = False  # follow the conversation's newest, if Redis has one newer than `parent`
+    seed: Seed | None = None
+
+
+class Created(NamedTuple):
+    record: Record
+    cancelling: list[str]  # the generations that it replaced, where their workers have yet to end them
+
+
+class Repeated(NamedTuple):
+    id: str  # the generation that the idempotency key already stands for
+
+
+async def create(store: Store, new: NewGeneration) -> Created | Repeated:
     id = "gen_" + b32encode(secrets.token_bytes(15)).decode().lower()
-    params = {"id": id}
-    if once:
-        plan["idempotency"], params["digest"] = _digest(once.key.encode()), _digest(once.body)
-    fields = {
-        "format": b"%d" % FORMAT,
-        "status": b"queued",
-        "plan": dumps(plan),
-        "options": dump_options(options),
+    plan = dataclasses.replace(new.plan, idempotency=new.once.key) if new.once else new.plan
+    fields = {"digest": new.once.body.encode()} if new.once else {}
+    pages = [dumps([{"type": "generation.queued", "display": new.options.get("display")}])]
+    if new.seed:
+        fields |= {"state": new.seed.state, **new.seed.parts}
+        pages += new.seed.pages
+    params = {
+        "id": id,
+        "digest": new.once and new.once.body,
+        "parent": new.parent and _parent_params(new.parent),
+        "latest": new.follows_latest,
+        "fields": list(fields),
     }
-    queued = dumps([{"type": "generation.queued", "display": options.get("display")}])
+    stored = {"plan": dump_plan(plan), "options": dump_options(new.options), **fields}
+
     link = store.prompt_link
-    upload = link.call("SET", store.keys("upload", id=id), prompt, "PX", _UPLOAD_MS)
-    upload.add_done_callback(lambda sent: sent.exception())  # if it fails, so does the create behind it
-    match await store.run(
-        "create", params, fields["plan"], fields["options"], queued, link=link, durable=True
-    ):
-        case [b"created", order]:
-            return Record(id, fields | {"order": order})
+    upload = link.call("SET", store.keys("upload", id=id), new.prompt, "PX", _UPLOAD_MS)
+    upload.add_done_callback(_disregard)
+    match await store.run("create", params, *stored.values(), *pages, link=link, durable=True):
+        case [b"created", order, tree, follows, cancelling]:
+            stored |= {"format": b"%d" % FORMAT, "status": b"queued", "order": order}
+            stored |= {name: value for name, value in (("tree", tree), ("follows", follows)) if value}
+            return Created(Record(id, stored), [other.decode() for other in cancelling])
         case [b"repeat", first]:
-            return await fetch(store, first.decode())
-        case [b"busy", live]:
-            raise Busy(live.decode())
+            return Repeated(first.decode())
+        case reason:
+            raise _why_not(reason, plan)
+
+
+def _disregard(upload: asyncio.Future[Any]) -> None:
+    """If the upload fails, so does the create that is sent behind it, and that error is the one to raise."""
+    upload.exception()
+
+
+def _parent_params(parent: Parent) -> Json:
+    values = {
+        "id": parent.id,
+        "order": str(parent.order),
+        "tree": parent.tree,
+        "expires_ms": parent.expires_ms,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _why_not(reason: list[Any], plan: Plan) -> TidewireError:
+    match reason:
         case [b"mismatch"]:
-            raise TidewireError(
-                "idempotency_error", "Idempotency-Key: it was used with a different body; use a new key."
-            )
+            return KeyReused()
+        case [b"busy", live]:
+            return Busy(live.decode())
+        case [b"crowded"]:
+            message = f"conversation: {MOST_IN_LINE} generations are in line in it. Wait for some to end."
+            return TidewireError("queue_limit_error", message, retry_after=2)
         case [b"queue", limit]:
             message = f"customer: its max_queued of {limit} is reached. Try again when some have started."
-            raise TidewireError("queue_limit_error", message, retry_after=2)
-        case [b"budget", limit, resets_ms]:
-            message = (
-                f"customer: this request may use {plan['reserve']} tokens, more than is left of its "
-                f"tokens_per_day of {limit}. The budget resets at 00:00 UTC; or lower max_tokens."
-            )
-            raise TidewireError("budget_limit_error", message, retry_after=resets_ms / 1000)
+            return TidewireError("queue_limit_error", message, retry_after=2)
+        case [b"budget", details]:
+            return accounts.budget_error(plan, details)
+        case [b"unkept", id]:
+            message = f"follows: the request of {id.decode()} wasn't kept. Create it with keep_request."
+            return TidewireError("conflict_error", message)
+        case [b"unfinished", id]:
+            advice = "Wait for it, or join its conversation with on_busy set to enqueue."
+            return TidewireError("conflict_error", f"follows: {id.decode()} hasn't ended. {advice}")
+        case [b"expired"]:
+            return NotFound()
         case _:
-            raise Unavailable(f"Redis is too full to take {plan['priority']} work; try again later.")
+            return Unavailable(f"Redis is too full to take {plan.priority} work; try again later.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import structlog
 
 from tidewire.errors import Unavailable
-from tidewire_core.store.redis.link import Link
+from tidewire_core.store.library import MEMORY_SHARES
 from tidewire_core.store.store import Store
 
 log = structlog.get_logger()
@@ -19,16 +19,31 @@ class Server:
     replicas: int
     eviction: str
     append_only: bool
+    memory_share: float  # how much of maxmemory is used, or 0 if there is no limit
 
     @property
     def dangers(self) -> list[str]:
-        evicts = f"Redis may evict generations: maxmemory-policy is {self.eviction}. Set it to noeviction."
-        forgets = "A Redis restart will lose generations: appendonly is off. Set it to yes."
-        return [evicts] * (self.eviction != "noeviction") + [forgets] * (not self.append_only)
+        found = []
+        if self.eviction != "noeviction":
+            found.append(
+                f"Redis may evict generations: maxmemory-policy is {self.eviction}. Set it to noeviction."
+            )
+        if not self.append_only:
+            found.append("A Redis restart will lose generations: appendonly is off. Set it to yes.")
+        return found
+
+    @property
+    def too_full_for(self) -> list[str]:
+        """The priorities whose creates are being refused."""
+        return [priority for priority, share in MEMORY_SHARES.items() if self.memory_share >= share]
 
 
-async def inspect(link: Link) -> Server:
-    text = await link.call("INFO", "server", "memory", "persistence", "replication")
+async def ping(store: Store) -> None:
+    await store.link.call("PING")
+
+
+async def inspect(store: Store) -> Server:
+    text = await store.lease_link.call("INFO", "server", "memory", "persistence", "replication")
     info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
     replicas = sum("state=online" in value for name, value in info.items() if name.startswith("slave"))
     return Server(
@@ -37,6 +52,7 @@ async def inspect(link: Link) -> Server:
         replicas,
         info.get("maxmemory_policy", "noeviction"),
         info.get("aof_enabled") != "0",
+        int(info["used_memory"]) / most if (most := int(info.get("maxmemory", 0))) else 0,
     )
 
 
@@ -46,14 +62,13 @@ class ServerWatch:
     def __init__(self, store: Store, on_restart: Callable[[], None] = lambda: None) -> None:
         self._store = store
         self._on_restart = on_restart
-        self._link = store.new_link()
         self._server: Server | None = None
         self._away = False
 
     async def check(self) -> None:
         await self._store.endpoint.follow_master()
         try:
-            server = await inspect(self._link)
+            server = await inspect(self._store)
         except Unavailable as error:
             if not self._away:
                 log.warning("Redis isn't answering", cause=str(error.__cause__) or "timed out")

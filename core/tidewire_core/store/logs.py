@@ -1,20 +1,33 @@
-"""Reading logs."""
+"""Appending to logs, and reading them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from enum import Enum
+from itertools import chain
+from typing import NamedTuple, cast
 
 from tidewire.protocol.events import PAGE_BYTES
 from tidewire.protocol.fold import Fold
 from tidewire.protocol.jsonio import Json, loads
 from tidewire_core.generation import cursors
-from tidewire_core.store.redis.link import Link
 from tidewire_core.store.store import Store
 
 
-class Page(NamedTuple):
-    """`lua/operations/read.lua` explains the kinds."""
+class Frame(NamedTuple):
+    id: bytes
+    token: bytes
+    seq: int
+    entry: bytes
 
-    kind: bytes
+
+class PageKind(Enum):
+    FRAMES = b"frames"  # the entries that follow the cursor
+    RESET = b"reset"  # the cursor isn't in the log, so these are its first entries
+    RESULT = b"result"  # the generation has ended, and its log is gone
+    MISSING = b"missing"  # Redis has no such generation
+
+
+class Page(NamedTuple):
+    kind: PageKind
     entries: bytes
     more: bool
     needs_a_viewer: bool
@@ -25,10 +38,17 @@ class Page(NamedTuple):
         return loads(b"[%b]" % b",".join(events[1:-1] for _, _, events in rows)), rows[-1][1]
 
 
-async def read(store: Store, wanted: Iterable[tuple[str, bytes]], link: Link | None = None) -> list[Page]:
+async def append(store: Store, frames: Iterable[Frame]) -> set[bytes]:
+    """Log and publish frames. Returns the tokens whose claim is gone, or whose log has lost frames."""
+    fields = cast(Iterable[bytes | int], chain.from_iterable(frames))
+    return set(await store.run("append", {}, *fields, link=store.frame_link))
+
+
+async def read(store: Store, wanted: Iterable[tuple[str, bytes]]) -> list[Page]:
     """A page after each (id, cursor), for as many of the first ones as fit one reply."""
     flat = [part for id, cursor in wanted for part in (id.encode(), cursor)]
-    return [Page(*page) for page in await store.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=link)]
+    pages = await store.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=store.bulk_link)
+    return [Page(PageKind(kind), entries, bool(more), bool(needed)) for kind, entries, more, needed in pages]
 
 
 async def fold_log(store: Store, id: str) -> Fold | None:
@@ -38,7 +58,7 @@ async def fold_log(store: Store, id: str) -> Fold | None:
         (page,) = await read(store, [(id, cursor)])
         if not page.entries:
             return None
-        if page.kind == b"reset":
+        if page.kind is PageKind.RESET:
             fold = Fold()
         events, cursor = page.unpack()
         for event in events:

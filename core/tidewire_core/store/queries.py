@@ -1,51 +1,96 @@
-"""Lists and groups."""
+"""Finding generations: lists, groups, conversations and trees."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from tidewire_core.generation.options import STATUSES
+from tidewire.protocol.jsonio import loads
+from tidewire_core.generation.lifecycle import STATUSES, Status
 from tidewire_core.store.store import Store
 
 
+class Listed(NamedTuple):
+    id: str
+    order: int
+
+
+class ListPage(NamedTuple):
+    found: list[Listed]
+    next_before: int | None  # where to go on from, or None at the end
+
+
+class Place(NamedTuple):
+    """Where a generation stands, or stood, in its tenant's lists and in its tree."""
+
+    tenant: str
+    order: int
+    tree: str | None
+    follows: str | None
+
+
+class TreeLink(NamedTuple):
+    id: str
+    order: int
+    follows: str | None
+
+
 async def newest_first(
-    store: Store, tenant: str, statuses: Sequence[str], filters: dict[str, str], before: int | None, page: int
-) -> AsyncIterator[list[str]]:
-    """Pages of ids. `filters` names a conversation, group or customer, the narrowest first."""
-    scopes = [f"{name}:{value}" for name, value in filters.items()] or ["all"]
-    position = b"+inf" if before is None else b"%d" % before
-    while position:
-        params = {
-            "tenant": tenant,
-            "statuses": statuses,
-            "scopes": scopes,
-            "before": position.decode(),
-            "count": page,
-        }
-        ids, position = await store.run("list", params)
-        yield [id.decode() for id in ids]
+    store: Store,
+    tenant: str,
+    *,
+    statuses: Sequence[Status],
+    filters: Mapping[str, str],
+    before: int | None,
+    most: int,
+) -> ListPage:
+    """`filters` names a conversation, group or customer, the narrowest first.
+
+    It looks at `most` entries of the first filter, so with a second one a page may hold fewer, or none.
+    """
+    params = {
+        "tenant": tenant,
+        "statuses": statuses,
+        "scopes": [f"{name}:{value}" for name, value in filters.items()] or ["all"],
+        "before": "+inf" if before is None else str(before),
+        "count": most,
+    }
+    found, next_before = await store.run("list", params)
+    return ListPage([Listed(id.decode(), int(order)) for id, order in found], int(next_before) or None)
 
 
-async def count_group(store: Store, tenant: str, group: str) -> dict[str, int]:
-    return dict(
-        zip(STATUSES, await store.run("count_group", {"tenant": tenant, "group": group}), strict=True)
+async def count_group(store: Store, tenant: str, group: str) -> dict[Status, int]:
+    counts = await store.run("count_group", {"tenant": tenant, "group": group})
+    return dict(zip(STATUSES, counts, strict=True))
+
+
+async def in_conversation(store: Store, tenant: str, conversation: str, since: int | None) -> Listed | None:
+    """The first generation whose order is `since` or later; with None, the newest."""
+    params = {"tenant": tenant, "conversation": conversation, "from": None if since is None else str(since)}
+    found = await store.run("in_conversation", params)
+    return Listed(found[0].decode(), int(found[1])) if found else None
+
+
+async def tree_links(store: Store, root: str, *, before: int, most: int) -> list[TreeLink]:
+    """The links of a tree that are older than an order, newest first. Deleted members have one too."""
+    flat = await store.link.call(
+        "ZREVRANGEBYSCORE",
+        store.keys("links", root=root),
+        f"({before}",
+        "-inf",
+        "WITHSCORES",
+        "LIMIT",
+        0,
+        most,
     )
+    links = []
+    for member, order in zip(flat[::2], flat[1::2], strict=True):
+        id, _, follows = member.decode().partition(" ")
+        links.append(TreeLink(id, int(order), follows or None))
+    return links
 
 
-async def cancel_group(store: Store, tenant: str, group: str) -> list[str]:
-    """Cancel the members that exist now. Returns those that their workers have yet to end."""
-    running: list[str] = []
-    before = None
-    # Queued ones go first, so that one which starts meanwhile is met in the second pass.
-    for status in STATUSES[:2]:
-        after = b"0"
-        while after:
-            params = {
-                "tenant": tenant,
-                "group": group,
-                "status": status,
-                "after": after.decode(),
-                "before": before,
-            }
-            after, bound, ids = await store.run("cancel_group", params, durable=True)
-            before = bound.decode()
-            running += [id.decode() for id in ids]
-    return running
+async def place_of_gone(store: Store, id: str) -> Place | None:
+    """Where a generation stood, for 15 minutes after it was deleted or expired."""
+    if (stored := await store.link.call("HGET", store.keys("gone"), id)) is None:
+        return None
+    place = loads(stored)
+    return Place(place["tenant"], int(place["order"]), place.get("tree"), place.get("follows"))

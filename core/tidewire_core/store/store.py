@@ -1,40 +1,27 @@
-"""The Lua files as one Redis function library, and the way to call it."""
+"""A process's access to Redis.
 
-import asyncio
-import hashlib
+Code outside this package only passes a `Store` to the typed functions in the modules beside this one.
+They alone name operations, keys and commands.
+"""
+
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
 import hiredis
 
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.service.settings import Settings
+from tidewire_core.store import library
 from tidewire_core.store.keys import Keys
 from tidewire_core.store.redis.endpoint import CONNECT_TIMEOUT_S, Endpoint
-from tidewire_core.store.redis.link import Arg, Link, pack
-from tidewire_core.store.redis.wire import Wire
-
-# Helpers, each using only those before it. Every file in `lua/operations` follows them.
-_HELPERS = ("base", "frames", "accounts", "pace", "lanes", "admit", "finish")
-
-_REPLICA_WAIT_MS = 500
+from tidewire_core.store.redis.link import Link
+from tidewire_core.store.redis.wire import Arg, Wire, pack
 
 Offer = tuple[str, str]  # a generation's id and priority
 
 
-def _source(keys: Keys) -> tuple[str, str]:
-    folder = files("tidewire_core.store") / "lua"
-    operations = sorted((folder / "operations").iterdir(), key=lambda file: file.name)
-    parts = [folder / f"{name}.lua" for name in _HELPERS] + operations
-    body = "\n".join([keys.as_lua(), *(part.read_text(encoding="utf-8") for part in parts)])
-    # Named by content, so that two versions or two prefixes can share one Redis.
-    name = "tidewire_" + hashlib.sha256(body.encode()).hexdigest()[:12]
-    return name, f"#!lua name={name}\nlocal LIBRARY = '{name}'\n{body}"
-
-
 class Store:
-    """A process's access to Redis. `on_offers` is told of each generation that a call admitted."""
+    """`on_offers` is told of each generation that a call admitted."""
 
     def __init__(self, settings: Settings, on_offers: Callable[[list[Offer]], None] | None = None) -> None:
         self.settings = settings
@@ -43,18 +30,22 @@ class Store:
         self.replicas = 0
         self.on_due: Callable[[float], None] = lambda _: None  # told in how many seconds to sweep
         self._on_offers = on_offers
-        self._name, self._code = _source(self.keys)
-        self.link = self.new_link()
-        self.prompt_link = self.new_link()  # so that nothing else waits behind megabytes
+        self._library = library.build(self.keys)
+        # A duty that mustn't wait behind the others has a link of its own, which connects at its first use.
+        self.link = Link(self._connect, timeout_s=3)
+        self.prompt_link = Link(self._connect, timeout_s=3)
+        self.frame_link = Link(self._connect, timeout_s=3)
+        self.bulk_link = Link(self._connect, timeout_s=3)
+        self.lease_link = Link(self._connect, timeout_s=2)
 
-    def new_link(self, timeout_s: float = 3) -> Link:
-        """A connection of its own, for a duty that mustn't wait behind others."""
-        return Link(self._connect, timeout_s)
+    def close(self) -> None:
+        for link in (self.link, self.prompt_link, self.frame_link, self.bulk_link, self.lease_link):
+            link.close()
 
     async def _connect(self) -> Wire:
         wire = await self.endpoint.connect()
         try:
-            (reply,) = await wire.exchange([pack("FUNCTION", "LOAD", self._code)], CONNECT_TIMEOUT_S)
+            (reply,) = await wire.exchange([pack("FUNCTION", "LOAD", self._library.code)], CONNECT_TIMEOUT_S)
             # A full Redis refuses the load, but may well have the library already.
             problem = str(reply) if isinstance(reply, hiredis.ReplyError) else None
             if problem and "already exists" not in problem and not problem.startswith("OOM"):
@@ -71,13 +62,11 @@ class Store:
 
         A `durable` call also waits for a replica, if there is one.
         """
-        link = link or self.link
         named = dumps({name: value for name, value in params.items() if value is not None})
-        reply = link.call("FCALL", f"{self._name}_{operation}", 0, named, *blobs)
-        if durable and self.replicas:
-            (result, offers, due_ms), _ = await asyncio.gather(reply, link.call("WAIT", 1, _REPLICA_WAIT_MS))
-        else:
-            result, offers, due_ms = await reply
+        function = f"{self._library.name}_{operation}"
+        result, offers, due_ms = await (link or self.link).call(
+            "FCALL", function, 0, named, *blobs, replicated=durable and self.replicas > 0
+        )
         if offers and self._on_offers:
             self._on_offers([(id.decode(), priority.decode()) for id, priority in offers])
         if due_ms is not None:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 
 from tidewire.protocol.jsonio import Json, parse
+from tidewire_core.generation.plan import ApiHeaders
 from tidewire_core.generation.recovery import Failure
 from tidewire_worker.http.transport import NETWORK_ERRORS, read_at_most
 from tidewire_worker.upstreams import failures
@@ -20,7 +21,7 @@ _REPLY_BYTES = 8 * 1024 * 1024
 
 
 class BatchApi:
-    def __init__(self, upstream: Upstream, api_headers: str) -> None:
+    def __init__(self, upstream: Upstream, api_headers: ApiHeaders) -> None:
         self._upstream = upstream
         self._headers = api_headers
 

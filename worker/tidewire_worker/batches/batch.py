@@ -12,7 +12,7 @@ import structlog
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.process import persistently
-from tidewire_core.store.claims import new_token
+from tidewire_core.store import batches
 from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
 from tidewire_worker.batches.members import NO_RESULT, Members
@@ -31,16 +31,13 @@ class LeaseLost(Exception):
 
 
 class Batch:
-    def __init__(
-        self, store: Store, upstream: Upstream, tag: str, owner: str, fields: dict[str, bytes], now_s: float
-    ) -> None:
+    def __init__(self, store: Store, upstream: Upstream, lease: batches.BatchLease) -> None:
         self._store = store
-        self._tag = tag
-        self._owner = owner
-        self._fields = {name: value.decode() for name, value in fields.items()}
-        self._now_s = now_s
-        self._api = BatchApi(upstream, self._fields["headers"])
-        self._members = Members(store, tag)
+        self._lease = lease
+        self._fields = dict(lease.progress)
+        self._now_s = lease.now_s
+        self._api = BatchApi(upstream, lease.headers)
+        self._members = Members(store, lease.tag)
 
     async def step(self) -> None:
         renewing = asyncio.create_task(self._renew())
@@ -62,16 +59,7 @@ class Batch:
 
     async def _update(self, *, next_ms: int = LEASE_MS, release: bool = False, **fields: object) -> None:
         changed = {name: str(value) for name, value in fields.items()}
-        params = {
-            "tag": self._tag,
-            "owner": self._owner,
-            "fields": changed,
-            "next_ms": next_ms,
-            "release": release,
-        }
-        if not await self._store.run(
-            "update_batch", {**params, "known": changed.get("id")}, durable=bool(fields)
-        ):
+        if not await batches.update(self._store, self._lease, changed, next_ms=next_ms, release=release):
             raise LeaseLost
         self._fields |= changed
 
@@ -119,8 +107,7 @@ class Batch:
         """One bad request spoils a whole submit, so halve the batch until it stands alone."""
         ids = await self._members.ids()
         if len(ids) > 1 and failure.type in ("invalid_request_error", "request_too_large"):
-            params = {"tag": self._tag, "owner": self._owner, "new_tag": new_token().decode()}
-            await self._store.run("split_batch", params, *ids[::2])
+            await batches.split(self._store, self._lease, ids[::2])
         else:
             await self._members.settle_rest(failure)
 
@@ -130,7 +117,7 @@ class Batch:
         async for batch in self._api.created_since(float(self._fields["sent"]) - _CLOCK_SKEW_S):
             if sum(batch["request_counts"].values()) != int(self._fields["count"]):
                 continue
-            if await self._store.link.call("EXISTS", self._store.keys("known_batch", id=batch["id"])):
+            if await batches.is_known(self._store, batch["id"]):
                 continue
             if batch["processing_status"] != "ended":
                 undecided = True
@@ -165,7 +152,7 @@ class Batch:
                 async for lines in results:
                     await self._members.take_results(id, lines)
             await self._members.settle_rest(NO_RESULT, id)
-        elif batch["processing_status"] == "in_progress" and not await self._store.run(
-            "batch_is_wanted", {"tag": self._tag}
+        elif batch["processing_status"] == "in_progress" and not await batches.is_wanted(
+            self._store, self._lease.tag
         ):
             await self._api.cancel(id)

@@ -6,12 +6,13 @@ import time
 from tidewire.errors import NotFound
 from tidewire.protocol.fold import Draft, MalformedStream
 from tidewire.protocol.jsonio import Json
+from tidewire_core.control.commits import policy_of, prepare_commit
 from tidewire_core.generation import usage
 from tidewire_core.generation.recovery import End, Failure, Retry, recover
 from tidewire_core.generation.state import State
 from tidewire_core.generation.unfold import unfold
-from tidewire_core.store import records
-from tidewire_core.store.claims import Claim, prepare_commit
+from tidewire_core.store import batches, commits, records
+from tidewire_core.store.claims import Claim
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
@@ -30,10 +31,7 @@ class Members:
         self._tag = tag
 
     async def ids(self) -> list[str]:
-        return sorted(
-            id.decode()
-            for id in await self._store.link.call("HKEYS", self._store.keys("members", tag=self._tag))
-        )
+        return await batches.members(self._store, self._tag)
 
     def id_in(self, line: Json) -> str | None:
         """A custom_id holds the tag too, so that it tells this batch from any other."""
@@ -58,7 +56,7 @@ class Members:
             record = await records.fetch(self._store, id)
         except NotFound:
             return None
-        return record if record.fields.get("token") == self._tag.encode() else None
+        return record if record.token == self._tag.encode() else None
 
     async def take_results(self, batch_id: str, lines: list[Json]) -> None:
         ours = [(id, line["result"]) for line in lines if (id := self.id_in(line))]
@@ -74,18 +72,19 @@ class Members:
             usage.report(counts, outcome.fields.get("usage"))
         if record := await self._record(id):
             claim, state = Claim(record, self._tag.encode()), record.state()
-            attempt = state.begin_attempt(record.plan["models"], "primary")
+            attempt = state.begin_attempt(record.plan.models[0], "primary")
             attempt.update(usage=counts, request_id=batch_id)
-            if await prepare_commit(claim, state, self._then(claim, state, outcome)).send(self._store):
+            commit = prepare_commit(claim, state, self._then(claim, state, outcome))
+            if await commits.send(self._store, commit) is not commits.Committed.REFUSED:
                 metrics.count_attempt(attempt)
                 return
         # It was cancelled or deleted meanwhile, but upstream has still billed it.
-        row = usage.meter_row("", counts) if isinstance(outcome, Draft) else None
-        await self._store.run("drop_member", {"tag": self._tag, "id": id, "row": row})
+        charges = [usage.charge("", counts)] if isinstance(outcome, Draft) else []
+        await batches.drop_member(self._store, self._tag, id, charges)
 
     def _then(self, claim: Claim, state: State, outcome: Draft | Failure) -> Retry | End:
         if isinstance(outcome, Failure):
-            return recover(state, outcome, claim.policy(self._store), time.time())
+            return recover(state, outcome, policy_of(claim.record, self._store.settings), time.time())
         for event in unfold(outcome):
             state.emit(event)
         state.close_attempt("completed")

@@ -3,8 +3,8 @@
 import asyncio
 
 from tidewire_core.service.process import Tasks
-from tidewire_core.store.claims import new_token
-from tidewire_core.store.store import Store, as_dict
+from tidewire_core.store import batches
+from tidewire_core.store.store import Store
 from tidewire_worker.batches.batch import LEASE_MS, Batch
 from tidewire_worker.upstreams.upstream import Upstream
 
@@ -28,19 +28,17 @@ class BatchPump:
             if len(self._steps) >= _STEPS_AT_ONCE:
                 await asyncio.sleep(0.05)
                 continue
-            owner = new_token().decode()
-            params = {
-                "tag": new_token().decode(),
-                "owner": owner,
-                "gather_ms": self._store.settings.batch_gather_s * 1000,
-                "count": MAX_MEMBERS,
-                "bytes": MAX_BYTES,
-                "lease_ms": LEASE_MS,
-            }
-            if not (taken := await self._store.run("take_batch", params)):
+            gather_s = self._store.settings.batch_gather_s
+            lease = await batches.take_due(
+                self._store,
+                gather_s=gather_s,
+                most_members=MAX_MEMBERS,
+                most_bytes=MAX_BYTES,
+                lease_ms=LEASE_MS,
+            )
+            if lease is None:
                 return
-            tag, fields, now_ms = taken
-            batch = Batch(self._store, self._upstream, tag.decode(), owner, as_dict(fields), now_ms / 1000)
+            batch = Batch(self._store, self._upstream, lease)
             self._steps.spawn(batch.step())
 
     async def close(self) -> None:

@@ -9,11 +9,13 @@ import asyncio
 from collections.abc import Callable
 
 from tidewire.protocol.events import merge, paginate, reset
+from tidewire_core.control.commits import prepare_commit
 from tidewire_core.generation import cursors
 from tidewire_core.generation.recovery import End, Retry
 from tidewire_core.generation.state import State
-from tidewire_core.store.claims import Claim, Commit, Refusal, prepare_commit
-from tidewire_core.store.redis.link import Arg
+from tidewire_core.store.claims import Claim
+from tidewire_core.store.commits import Commit, Committed, Overload
+from tidewire_core.store.logs import Frame
 from tidewire_worker.frames.windows import TICKS_PER_WINDOW, WindowClock
 from tidewire_worker.http.body import Body
 
@@ -37,7 +39,7 @@ class Outbox:
         self.claim = claim
         self.state = state
         self.body: Body | None = None  # set while the socket may doze through each window
-        self.refusals: list[Refusal] = []
+        self.refusals: list[Overload] = []
         self.then: Retry | End | None = None
         self.durable = False
         self.reclaiming = False
@@ -50,8 +52,8 @@ class Outbox:
         self._quiet_ticks = 0
         self._state_changed = False
         self._compact_at = _COMPACT_EVERY
-        self._unsent: list[asyncio.Future[int]] = []
-        self._sent: list[asyncio.Future[int]] = []
+        self._unsent: list[asyncio.Future[Committed]] = []
+        self._sent: list[asyncio.Future[Committed]] = []
 
     def push(self, *, at_once: bool = False) -> None:
         """There are pending events."""
@@ -96,7 +98,7 @@ class Outbox:
 
     async def save(self, then: Retry | End | None = None, *, durable: bool = False) -> bool:
         """Store everything so far. Returns whether the customer's budget has room for more."""
-        stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        stored: asyncio.Future[Committed] = asyncio.get_running_loop().create_future()
         self._unsent.append(stored)
         self.then, self._state_changed = then, True
         self.durable |= durable
@@ -104,9 +106,9 @@ class Outbox:
         await asyncio.wait((stored, self.lost), return_when=asyncio.FIRST_COMPLETED)
         if not stored.done():
             raise ClaimLost
-        return stored.result() == 1
+        return stored.result() is Committed.STORED
 
-    def cut(self, frames: list[Arg]) -> Commit | None:
+    def cut(self, frames: list[Frame]) -> Commit | None:
         """For the writer: add this generation's frames to the batch, or return its commit."""
         claim, state = self.claim, self.state
         self._compact_at = _COMPACT_EVERY
@@ -119,10 +121,10 @@ class Outbox:
         for page in paginate(merge(events) if len(events) > 1 else events):
             seq = claim.seq = (claim.seq or 0) + 1
             previous, claim.cursor = claim.cursor, cursors.of_frame(self._order, seq, claim.token)
-            frames += (self._id, claim.token, seq, b" ".join((previous, claim.cursor, page)))
+            frames.append(Frame(self._id, claim.token, seq, b" ".join((previous, claim.cursor, page))))
         return None
 
-    def stored(self, reply: int) -> None:
+    def stored(self, reply: Committed) -> None:
         self.durable &= bool(self._unsent)
         while self._sent:
             self._sent.pop().set_result(reply)

@@ -8,9 +8,10 @@ import structlog
 
 from tidewire_core.generation.state import output_bytes
 from tidewire_core.service.process import Tasks, persistently
-from tidewire_core.store import claims
-from tidewire_core.store.claims import Commit
-from tidewire_core.store.redis.link import Arg
+from tidewire_core.store import claims, logs, records
+from tidewire_core.store.commits import Commit, Committed, Finish, send
+from tidewire_core.store.library import KEEP_ENDED_S
+from tidewire_core.store.logs import Frame
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.frames.outbox import Outbox
@@ -18,7 +19,6 @@ from tidewire_worker.frames.outbox import Outbox
 log = structlog.get_logger()
 
 # Redis can lose its last writes in a crash or a failover, so results are kept to be written again.
-KEEP_ENDED_S = 60
 _KEEP_ENDED_BYTES = 64 * 1024 * 1024
 _ENDED_OVERHEAD_BYTES = 8 * 1024
 
@@ -28,7 +28,6 @@ class Writer:
         self._store = store
         self._worker = worker
         self._tasks = tasks
-        self._link = store.new_link()
         self._due: dict[Outbox, None] = {}
         self._due_since = 0.0
         self._wake = asyncio.Event()
@@ -45,7 +44,7 @@ class Writer:
         await self._wake.wait()
         self._wake.clear()
         boxes, self._due, since = self._due, {}, self._due_since
-        frames: list[Arg] = []
+        frames: list[Frame] = []
         commits: list[tuple[Outbox, bytes, Commit]] = []
         for box in boxes:
             if box.reclaiming or box.lost.done():
@@ -61,25 +60,24 @@ class Writer:
         await (work[0] if len(work) == 1 else asyncio.gather(*work))
         metrics.FRAME_DELAY.observe(time.monotonic() - since)
 
-    async def _append(self, frames: list[Arg], boxes: dict[Outbox, None]) -> None:
-        if refused := await persistently(lambda: self._store.run("append", {}, *frames, link=self._link)):
-            tokens = set(refused)
+    async def _append(self, frames: list[Frame], boxes: dict[Outbox, None]) -> None:
+        if refused := await persistently(lambda: logs.append(self._store, frames)):
             for box in boxes:
-                if box.claim.token in tokens:
+                if box.claim.token in refused:
                     self.reclaim(box)
 
     async def _commit(self, box: Outbox, token: bytes, commit: Commit) -> None:
         try:
-            reply = await persistently(lambda: commit.send(self._store, self._link, durable=box.durable))
+            reply = await persistently(lambda: send(self._store, commit, durable=box.durable))
         except Exception:
             self._give_up(box)
             return
         if box.claim.token != token:
             return
-        if not reply:
+        if reply is Committed.REFUSED:
             self.reclaim(box)
             return
-        if "status" in commit.params:
+        if isinstance(commit.then, Finish):
             self._keep_ended(box)
         box.stored(reply)
 
@@ -97,12 +95,7 @@ class Writer:
 
     async def _reclaim(self, box: Outbox) -> None:
         old, token = box.claim, claims.new_token()
-        ours = {
-            "worker": self._worker,
-            "old_token": old.token.decode(),
-            "claims": int(old.record.fields["claims"]),
-        }
-        claim = await persistently(lambda: claims.claim(self._store, old.record.id, "resume", token, **ours))
+        claim = await persistently(lambda: claims.claim_again(self._store, old, token, worker=self._worker))
         if claim is None:
             box.abandon()
         else:
@@ -128,6 +121,5 @@ class Writer:
             self._tasks.spawn(self._check_result(box))
 
     async def _check_result(self, box: Outbox) -> None:
-        key = self._store.keys("record", id=box.claim.record.id)
-        if await persistently(lambda: self._store.link.call("HEXISTS", key, "phase")):
+        if await persistently(lambda: records.is_live(self._store, box.claim.record.id)):
             self.reclaim(box)

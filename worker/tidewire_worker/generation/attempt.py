@@ -39,7 +39,7 @@ class Attempt:
     async def run(self, request: bytes, room: int, continuation: Continuation | None) -> int:
         """Stream a whole message into the state, or raise a Failure. Returns the room left for output."""
         entry = self._box.state.begin_attempt(self._route.model, self._route.upstream_name)
-        if self._box.claim.record.plan.get("mcp"):  # after a crash, it must be known that this was sent
+        if self._box.claim.record.plan.mcp:  # after a crash, it must be known that this was sent
             await self._box.save(durable=True)
         else:
             self._box.save_soon()
@@ -47,7 +47,7 @@ class Attempt:
             async with asyncio.timeout(self._settings.attempt_timeout_s) as limit:
                 self._watch(limit)
                 response = await self._upstream.send(
-                    self._route.upstream, self._box.claim.record.plan["headers"], request
+                    self._route.upstream, self._box.claim.record.plan.headers, request
                 )
                 del request
                 return await self._read(response, entry, room, continuation)
@@ -97,7 +97,7 @@ class Attempt:
     def _note_first_delta(self) -> None:
         if len(self._box.state.attempts) == 1:
             record = self._box.claim.record
-            metrics.FIRST_TOKEN.labels(record.plan["priority"]).observe(time.time() - record.order / 1e6)
+            metrics.FIRST_TOKEN.labels(record.plan.priority).observe(time.time() - record.order / 1e6)
 
 
 async def _recycle(response: httpx.Response, ended: asyncio.Task[None]) -> None:

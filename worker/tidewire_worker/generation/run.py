@@ -10,10 +10,13 @@ from dataclasses import dataclass
 import structlog
 
 from tidewire.errors import TidewireError
+from tidewire_core.control.commits import policy_of
+from tidewire_core.control.generations import Generations
 from tidewire_core.generation.history import client_calls
 from tidewire_core.generation.recovery import End, Failure, Retry, recover
 from tidewire_core.generation.state import State, output_bytes
 from tidewire_core.service.process import Tasks, persistently
+from tidewire_core.store.commits import Overload
 from tidewire_core.store.records import fetch_prompt
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
@@ -55,6 +58,7 @@ class Services:
     """What the runs of one process share."""
 
     store: Store
+    generations: Generations
     upstream: Upstream
     toolbox: Toolbox
     tasks: Tasks
@@ -69,8 +73,8 @@ class Run:
         self._record = box.claim.record
         self._prompt, box.claim.prompt = box.claim.prompt, None
         self._routes = services.upstream.routes(self._record.plan)
-        self._route = min(box.claim.route, len(self._routes) - 1)
-        self._policy = box.claim.policy(services.store)
+        self._route = next((n for n, route in enumerate(self._routes) if route.key == box.claim.route), 0)
+        self._policy = policy_of(self._record, self._settings)
         self._room = self._settings.max_output_bytes - sum(map(output_bytes, self._state.fold.drafts))
         self._reported = len(self._state.attempts)
         self._cancelled = False
@@ -176,7 +180,7 @@ class Run:
         route = self._routes[self._route]
         if failure.overload:
             wait_ms = int(min(failure.retry_after or 0, 3600) * 1000)
-            self.box.refusals.append((route.key, failure.type == "rate_limit_error", wait_ms))
+            self.box.refusals.append(Overload(route.key, failure.type == "rate_limit_error", wait_ms))
         following = self._following(route, failure)
         then = recover(self._state, failure, self._policy, time.time(), next_route=following is not None)
         if isinstance(then, End) or following is None:

@@ -41,9 +41,7 @@ async def run_calls(box: Outbox, tools: dict[str, Tool], blocks: list[Json], tim
 async def _run(box: Outbox, tool: Tool, call: Json, block: Json, timeout_s: float) -> None:
     record = box.claim.record
     plan = record.plan
-    context = ToolContext(
-        record.id, block["id"], plan["tenant"], plan.get("customer"), record.options.get("metadata")
-    )
+    context = ToolContext(record.id, block["id"], plan.tenant, plan.customer, record.options.get("metadata"))
     try:
         if block.get("incomplete"):
             raise ToolFailed("Invalid input: it wasn't valid JSON, so the tool was not run.")

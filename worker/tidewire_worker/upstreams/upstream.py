@@ -7,7 +7,8 @@ from typing import NamedTuple
 import httpx
 
 from tidewire.errors import SetupError
-from tidewire_core.generation.plan import Plan
+from tidewire_core.generation import plan as plans
+from tidewire_core.generation.plan import ApiHeaders, Plan
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.settings import ANTHROPIC_URL, Settings
 from tidewire_worker.http.transport import StreamingClient, read_at_most
@@ -27,9 +28,9 @@ class Route(NamedTuple):
         return _NAMES[self.upstream]
 
     @property
-    def key(self) -> str:
-        """Its name in the fleet's cool-down; `lua/admit.lua` spells it the same way."""
-        return f"{self.upstream}:{self.model}"
+    def key(self) -> plans.Route:
+        """Its name in the fleet's cool-down."""
+        return plans.Route(self.upstream_name, self.model)
 
 
 def check_settings(settings: Settings) -> None:
@@ -40,12 +41,12 @@ def check_settings(settings: Settings) -> None:
 
 
 @lru_cache(maxsize=64)
-def _headers(host: bytes, key: str, api_headers: str) -> list[tuple[bytes, bytes]]:
-    version, beta = api_headers.split("\t")
+def _headers(host: bytes, key: str, api_headers: ApiHeaders) -> list[tuple[bytes, bytes]]:
     headers = {
         "host": host.decode(),
-        "anthropic-version": version,
-        "anthropic-beta": beta,
+        "anthropic-version": api_headers.version,
+        "anthropic-beta": api_headers.beta,
+        "anthropic-user-profile-id": api_headers.user_profile_id,
         "x-api-key": key,
         "content-type": "application/json",
         "accept-encoding": "identity",
@@ -59,6 +60,7 @@ class Upstream:
         self.bases = [(settings.upstream_url, settings.upstream_key)]
         if settings.fallback_upstream_url:
             self.bases.append((settings.fallback_upstream_url, settings.fallback_upstream_key))
+        self.routing = {"*": _NAMES[: len(self.bases)]}
         self._messages_urls = [httpx.URL(f"{base}/v1/messages") for base, _ in self.bases]
         # Silence and total time are watched by the caller, at less cost than a timer for each read.
         self._timeouts = {"timeout": {"connect": settings.connect_timeout_s}}
@@ -66,13 +68,12 @@ class Upstream:
         self._turnstile = asyncio.Semaphore(_STARTS_PER_TURN)
 
     def routes(self, plan: Plan) -> list[Route]:
-        models = plan["models"].split("\t")
-        return [Route(upstream, model) for upstream in range(len(self.bases)) for model in models]
+        return [Route(upstream, model) for upstream in range(len(self.bases)) for model in plan.models]
 
     async def send(
         self,
         upstream: int,
-        api_headers: str,
+        api_headers: ApiHeaders,
         body: bytes,
         path: str | None = None,
         method: str = "POST",

@@ -10,11 +10,13 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from tidewire.protocol.jsonio import Json, dumps, loads
+from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.service import targets
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.process import Tasks, persistently
-from tidewire_core.store.store import Store, as_dict
+from tidewire_core.store import webhooks
+from tidewire_core.store.store import Store
+from tidewire_core.store.webhooks import Delivery
 from tidewire_worker import metrics
 from tidewire_worker.http.signing import signed_headers
 from tidewire_worker.http.transport import NETWORK_ERRORS
@@ -68,26 +70,29 @@ class Webhooks:
 
     async def send_due(self) -> None:
         while (room := min(_AT_ONCE - len(self._sending), 100)) > 0:
-            taken = await self._store.run("take_webhooks", {"count": room, "lease_ms": _LEASE_MS})
-            for id, fields in taken:
-                self._sending.spawn(self._deliver(id.decode(), as_dict(fields)))
+            taken = await webhooks.take_due(self._store, most=room, lease_ms=_LEASE_MS)
+            for delivery in taken:
+                self._sending.spawn(self._deliver(delivery))
             if len(taken) < room:
                 return
 
-    async def _deliver(self, id: str, fields: dict[str, bytes]) -> None:
-        options, ended_s, tries = (
-            loads(fields["options"]),
-            int(fields["ended"]) / 1000,
-            int(fields["tries"]) + 1,
+    async def _deliver(self, delivery: Delivery) -> None:
+        id, options, ended_s, tries = (
+            delivery.id,
+            delivery.options,
+            delivery.event_ms / 1000,
+            delivery.tries + 1,
         )
-        body = dumps(payload(id, options, loads(fields["outcome"]), ended_s))
+        body = dumps(payload(id, options, delivery.event, ended_s))
         status, error = await self.post(httpx.URL(options["webhook_url"].strip()), f"msg_{id}", body)
         again = error is not None and time.time() - ended_s < GIVE_UP_AFTER_S
         state = "pending" if again else "failed" if error else "delivered"
         metrics.WEBHOOK_TRIES.labels(state).inc()
-        params = {"id": id, "tries": tries, "retry_ms": int(retry_delay_s(tries) * 1000) if again else None}
-        summary = dumps({"state": state, "attempts": tries, "last_status": status, "last_error": error})
-        await persistently(lambda: self._store.run("settle_webhook", params, summary))
+        retry_ms = int(retry_delay_s(tries) * 1000) if again else None
+        summary = {"state": state, "attempts": tries, "last_status": status, "last_error": error}
+        await persistently(
+            lambda: webhooks.settle(self._store, id, tries=tries, retry_ms=retry_ms, summary=summary)
+        )
 
     async def post(self, url: httpx.URL, message_id: str, body: bytes) -> tuple[int | None, str | None]:
         settings = self._store.settings

@@ -6,42 +6,41 @@ local STEPS, LANES = 256, 64 -- the most that one call does; the sweep goes on f
 
 -- A worker's free slots: in all, and for each priority.
 local function room_of(name)
-  local f = call('HMGET', K.worker(name), 'slots', 'max_interactive', 'max_background',
-    'interactive', 'background', 'upstreams', 'bytes', 'max_bytes', 'suspects')
-  local any = math.max(number(f[1]) - number(f[4]) - number(f[5]), 0)
+  local slots, max_interactive, max_background, interactive, background, bytes, max_bytes, suspects =
+    unpack(call('HMGET', K.worker(name),
+      'slots', 'max_interactive', 'max_background', 'interactive', 'background', 'bytes', 'max_bytes', 'suspects'))
+  local any = math.max(number(slots) - number(interactive) - number(background), 0)
   return {
     any = any,
-    interactive = math.max(math.min(any, number(f[2]) - number(f[4])), 0),
-    background = math.max(math.min(any, number(f[3]) - number(f[5])), 0),
-    upstreams = number(f[6]), bytes = number(f[7]), max_bytes = number(f[8]), suspects = number(f[9]),
+    interactive = math.max(math.min(any, number(max_interactive) - number(interactive)), 0),
+    background = math.max(math.min(any, number(max_background) - number(background)), 0),
+    bytes = number(bytes), max_bytes = number(max_bytes), suspects = number(suspects),
   }
 end
 
 local function fleet_room()
   local interactive, background = call('ZCARD', K.offered('interactive')), call('ZCARD', K.offered('background'))
-  local free = {any = -interactive - background, interactive = -interactive, background = -background, upstreams = 1}
+  local free = {any = -interactive - background, interactive = -interactive, background = -background}
   for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
     local room = room_of(name)
     for _, kind in ipairs({'any', 'interactive', 'background'}) do free[kind] = free[kind] + room[kind] end
-    free.upstreams = math.max(free.upstreams, room.upstreams)
   end
   return free
 end
 
--- Takes a start from the first route that isn't cooling, or from any if all are. Returns its number,
--- counting models within upstreams from 0, as the worker does.
-local function pick_route(models, urgent, upstreams)
+-- Takes a start from the first route that isn't cooling, or from any if all are, and returns that route.
+local function pick_route(g, urgent)
   local routes = {}
-  for upstream = 0, upstreams - 1 do
-    for model in string.gmatch(models, '[^\t]+') do routes[#routes + 1] = upstream .. ':' .. model end
+  for _, credential in ipairs(cjson.decode(credentials_of(g.tenant))) do
+    for model in string.gmatch(g.models, '[^\t]+') do routes[#routes + 1] = {credential, model} end
   end
   for _, wants_cooling in ipairs({false, true}) do
-    for i, route in ipairs(routes) do
-      local p = load_pace(route)
-      if is_cooling(p) == wants_cooling then
-        if take_credit(p, urgent) then
-          save_pace(route, p)
-          return i - 1
+    for _, route in ipairs(routes) do
+      local pace = load_pace(route)
+      if is_cooling(pace) == wants_cooling then
+        if take_credit(pace, urgent) then
+          save_pace(route, pace)
+          return route
         end
         if not wants_cooling then return nil end
       end
@@ -61,9 +60,9 @@ end
 -- Returns false when its routes must wait.
 local function offer(g, free)
   -- Work from a lost worker was running a moment ago, so it adds nothing to upstream's load.
-  local route = pick_route(g.models, g.priority == 'interactive' or g.crashes > 0, free.upstreams)
+  local route = pick_route(g, g.priority == 'interactive' or g.crashes > 0)
   if not route then return false end
-  set_phase(g, 'offered')
+  move(g, 'offered')
   take_hold(g, {route = route})
   call('ZADD', K.offered(g.priority), now + OFFER_MS, g.id)
   offers[#offers + 1] = {g.id, g.priority}
@@ -78,9 +77,9 @@ local function offer_at_once(g)
   return has_room(free, g.priority) and not customer_is_full(g) and offer(g, free)
 end
 
--- One step in a branch of models. Returns false when its routes must wait.
-local function admit_one(priority, models, free)
-  local path = {priority, models}
+-- One step in a branch of routes. Returns false when its routes must wait.
+local function admit_one(priority, branch, free)
+  local path = {priority, branch}
   for depth = 2, 4 do
     path[depth + 1] = call('ZRANGE', lane_key(path, depth), 0, 0)[1]
     if not path[depth + 1] then
@@ -96,6 +95,7 @@ local function admit_one(priority, models, free)
   end
   if customer_is_full(g) then
     call('SADD', K.parked(g.account), cjson.encode(path))
+    call('SADD', K.parked_customers(g.tenant), g.customer)
     unlink_lane(path)
     return true
   end
@@ -103,7 +103,6 @@ local function admit_one(priority, models, free)
 
   micros = micros + 1
   for depth = 1, 3 do call('ZADD', lane_key(path, depth), 'XX', micros, path[depth + 1]) end
-  leave_lane(path, id)
   return true
 end
 
@@ -114,16 +113,16 @@ local function admit()
     while moved do
       moved = false
       local branches = call('ZRANGE', root, 0, LANES - 1)
-      for _, models in ipairs(branches) do
+      for _, branch in ipairs(branches) do
         free = free or fleet_room()
         if not has_room(free, priority) then break end
         if steps == 0 then return sweep_in(0) end
         steps = steps - 1
-        if admit_one(priority, models, free) then
+        if admit_one(priority, branch, free) then
           moved = true
         else
           sweep_in(0)
-          if #branches == LANES then call('ZADD', root, 'XX', micros, models) end
+          if #branches == LANES then call('ZADD', root, 'XX', micros, branch) end
         end
       end
     end

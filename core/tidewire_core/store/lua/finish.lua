@@ -1,49 +1,70 @@
--- Ending a generation: its result, slot, reservation, expiry and webhook, all at once.
+-- Ending a generation: its result, slot, reservation, expiry and webhook, all at once. Then erasing it.
 
-local NO_USAGE = '{"input_tokens":0,"output_tokens":0,"cache_creation_input_tokens":0,'
-  .. '"cache_read_input_tokens":0,"estimated":false}'
+-- `detail` is JSON: the stop reason of a completed generation, or the error of a failed one.
+local function end_event(status, usage, detail)
+  local name = ({completed = 'stop_reason', failed = 'error'})[status]
+  local last = name and ',"' .. name .. '":' .. detail or ''
+  return '{"type":"generation.' .. status .. '","usage":' .. usage .. last .. '}'
+end
+
+-- A later generation may have taken the key over; `operations/create.lua` says when.
+local function own_idempotency_key(g)
+  local key = g.idempotency and K.idempotency(g.tenant, g.idempotency)
+  return key and string.match(call('GET', key) or '', '%S+') == g.id and key
+end
+
+local function set_expiry(g)
+  local expires = now + g.retention_ms
+  call('PEXPIRE', K.log(g.id), math.min(g.log_ms, g.retention_ms))
+  if g.tree then return end_in_tree(g, expires) end
+  call('PEXPIREAT', g.key, expires)
+  call('PEXPIREAT', K.prompt(g.id), g.status == 'completed' and 0 or expires)
+  local key = own_idempotency_key(g)
+  if key then call('PEXPIREAT', key, expires) end
+  call('ZADD', K.expiry(), expires, expiry_entry(g))
+end
+
+local function note_failure(g, outcome)
+  local kind = string.match(outcome, '"error":{"type":"([%w_]+)"') or 'error'
+  call('LPUSH', K.failures(), now .. ' ' .. g.id .. ' ' .. kind)
+  call('LTRIM', K.failures(), 0, 19)
+  call('PEXPIRE', K.failures(), DAY_MS)
+end
+
+-- Upstream may yet bill a member of a batch, so its reservation stays until its result has been metered.
+local function leave_reservation_with_batch(g)
+  local stored = g.phase == 'batched' and call('HGET', K.members(g.token), g.id)
+  if not stored then return false end
+  local member = cjson.decode(stored)
+  member.reserved_by = call('HGET', g.key, 'plan')
+  call('HSET', K.members(g.token), g.id, cjson.encode(member))
+  return true
+end
 
 -- `outcome` is the end event, which the caller has already put in the log.
 local function finish(g, status, outcome)
-  dequeue(g)
-  drop_hold(g.id)
+  local still_reserved = leave_reservation_with_batch(g)
+  move(g, 'ended')
+  if not still_reserved then release(g) end
   call('ZREM', K.deadlines(), g.id)
   if g.unwatched then call('ZREM', K.unwatched(), g.id) end
-  adjust(g.account, 'reserved', -g.reserve)
   set_status(g, status)
   call('HSET', g.key, 'outcome', outcome, 'ended', now)
-  call('HDEL', g.key, 'token', 'claims', 'cancel', 'crashes', 'revision', 'metered', 'usage', 'error')
-  set_phase(g, false)
-  -- A hash never gives up the room of its deleted fields, and this one is kept for days. A copy has none.
+  call('HDEL', g.key, 'token', 'claims', 'cancel', 'crashes', 'revision', 'metered', 'usage', 'error', 'credentials')
+  -- A hash never gives up the room of its deleted fields, and this one may be kept for days. A copy has none.
   call('COPY', g.key, K.scratch())
   call('RENAME', K.scratch(), g.key)
 
-  local expires = now + g.retention_ms
-  call('PEXPIREAT', g.key, expires)
-  call('PEXPIRE', K.log(g.id), math.min(g.log_ms, g.retention_ms))
-  call('PEXPIREAT', K.prompt(g.id), status == 'completed' and 0 or expires)
-  if g.idempotency then call('PEXPIREAT', K.idempotency(g.tenant, g.idempotency), expires) end
-  call('ZADD', K.expiry(), expires, expiry_entry(g))
-
-  if g.webhook then
-    local options = call('HGET', g.key, 'options')
-    call('HSET', K.webhook(g.id), 'options', options, 'outcome', outcome, 'ended', now, 'tries', 0)
-    call('PEXPIRE', K.webhook(g.id), 2 * DAY_MS)
-    call('ZADD', K.webhooks(), now, g.id)
-  end
-  if status == 'failed' then
-    local kind = string.match(outcome, '"error":{"type":"([%w_]+)"') or 'error'
-    call('LPUSH', K.failures(), now .. ' ' .. g.id .. ' ' .. kind)
-    call('LTRIM', K.failures(), 0, 19)
-    call('PEXPIRE', K.failures(), DAY_MS)
-  end
+  set_expiry(g)
+  if g.webhook then queue_end_webhook(g, outcome) end
+  if status == 'failed' then note_failure(g, outcome) end
+  if g.conversation then unblock_next(g) end
+  changed(g)
 end
 
 -- Ends a generation that no worker is running. Its stored state is already whole.
 local function finish_idle(g, status, error)
-  local usage = call('HGET', g.key, 'usage') or NO_USAGE
-  local outcome = '{"type":"generation.' .. status .. '","usage":' .. usage
-    .. (error and ',"error":' .. error or '') .. '}'
+  local outcome = end_event(status, call('HGET', g.key, 'usage') or NO_USAGE, error)
   add_frame(g, '0', outcome, true)
   finish(g, status, outcome)
 end
@@ -55,7 +76,16 @@ local function cancel(g)
     call('HSET', g.key, 'cancel', 1)
     local hold = hold_of(g.id)
     if hold and hold.worker then call('PUBLISH', K.control(hold.worker), g.id) end
-  elseif g.phase then
+  elseif is_live(g) then
     finish_idle(g, 'cancelled')
   end
+end
+
+-- Removes an ended generation from Redis, but for its link in a tree and its pending webhooks.
+local function forget(g)
+  unindex(g)
+  call('ZREM', K.expiry(), expiry_entry(g))
+  call('UNLINK', g.key, K.log(g.id), K.prompt(g.id))
+  local key = own_idempotency_key(g)
+  if key then call('DEL', key) end
 end

@@ -1,4 +1,4 @@
--- The log. `cursors.py` describes cursors and entries.
+-- The log. `generation/cursors.py` describes cursors and entries.
 
 local function cursor_of(entry)
   return string.match(entry, '^%S+ (%S+)')
@@ -20,7 +20,7 @@ end
 local function write_frame(g, token, events, is_end)
   local length, previous = log_head(g.id)
   local seq = length + 1
-  local cursor = g.order .. (is_end and '.end' or '.' .. seq .. '.' .. token)
+  local cursor = string.format(is_end and END_CURSOR or FRAME_CURSOR, g.order, seq, token)
   write_entry(g.id, K.log(g.id), seq, previous .. ' ' .. cursor .. ' ' .. events)
 end
 
@@ -31,12 +31,5 @@ local function add_frame(g, token, event, is_end)
     write_frame(g, token, '[' .. event .. ']', is_end)
   else
     call('PUBLISH', K.frames(g.id), '! ! []')
-  end
-end
-
-local function start(g, token)
-  if g.status == 'queued' then
-    set_status(g, 'in_progress')
-    add_frame(g, token, '{"type":"generation.started"}')
   end
 end

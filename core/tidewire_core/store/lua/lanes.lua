@@ -1,10 +1,23 @@
 -- Waiting work, and the slots that admitted work takes.
 --
--- Lanes form a tree of sorted sets: priority > models > tenant > customer > generation. At each level
--- the member served longest ago goes next, so no backlog starves another.
+-- Lanes form a tree of sorted sets: priority > routes > tenant > customer > generation. At each level
+-- the member served longest ago goes next, so no backlog starves another. Generations that share their
+-- models and credentials share a branch, so a cool-down holds up only that branch.
+
+local AHEAD_OF_ALL = 2 ^ 52 -- taken from an order, it puts that generation before any new one
+
+-- A JSON list of the names of a tenant's credentials, as the workers have published it.
+local function credentials_of(tenant)
+  return call('HGET', K.routing(), tenant) or call('HGET', K.routing(), '*') or '[""]'
+end
 
 local function lane_path(g)
-  return {g.priority, g.models, g.tenant, g.customer or ''}
+  return {g.priority, g.models .. (g.credentials or ''), g.tenant, g.customer or ''}
+end
+
+-- Generations of one kind can share a batch.
+local function batch_kind(g)
+  return g.batch_upstream and g.headers .. '\n' .. g.batch_upstream or g.headers
 end
 
 local function lane_key(path, depth)
@@ -26,42 +39,30 @@ local function unlink_lane(path)
   end
 end
 
--- `first` is for work that has been started or admitted before.
-local function enqueue(g, first)
-  set_phase(g, 'waiting')
-  if g.priority == 'batch' then
-    call('ZADD', K.batchable(g.headers), g.order, g.id)
-    call('SADD', K.batch_kinds(), g.headers)
-    return
-  end
+local function join_lane(g, first)
   local path = lane_path(g)
-  call('ZADD', lane_key(path, 4), first and g.order - 2 ^ 52 or g.order, g.id)
+  call('ZADD', lane_key(path, 4), first and g.order - AHEAD_OF_ALL or g.order, g.id)
   link_lane(path, first)
 end
 
-local function delay(g, ms)
-  set_phase(g, 'delayed')
-  call('ZADD', K.delayed(), now + ms, g.id)
-  sweep_in(ms)
+local function tidy_parked(account)
+  local tenant, customer = string.match(account, '([^:]+):(.+)')
+  if call('EXISTS', K.parked(account)) == 0 then call('SREM', K.parked_customers(tenant), customer) end
 end
 
 local function leave_lane(path, id)
   call('ZREM', lane_key(path, 4), id)
-  if call('EXISTS', lane_key(path, 4)) == 0 then unlink_lane(path) end
+  if call('EXISTS', lane_key(path, 4)) == 1 then return end
+  unlink_lane(path)
+  local account = path[3] .. ':' .. path[4]
+  if call('SREM', K.parked(account), cjson.encode(path)) == 1 then tidy_parked(account) end
 end
 
-local function dequeue(g)
-  if g.phase == 'delayed' then
-    call('ZREM', K.delayed(), g.id)
-  elseif g.phase == 'waiting' and g.priority == 'batch' then
-    call('ZREM', K.batchable(g.headers), g.id)
-  elseif g.phase == 'waiting' then
-    leave_lane(lane_path(g), g.id)
-  end
-end
-
+-- Puts back the lanes that were set aside because their customer was at its max_concurrent.
 local function unpark(account)
-  for _, entry in ipairs(call('SPOP', K.parked(account), 1000)) do
+  local parked = call('SPOP', K.parked(account), 1000)
+  if parked[1] then tidy_parked(account) end
+  for _, entry in ipairs(parked) do
     local path = cjson.decode(entry)
     if call('EXISTS', lane_key(path, 4)) == 1 then link_lane(path) end
   end
@@ -84,7 +85,7 @@ end
 
 -- A hold is kept apart from the record, so that a slot is freed even if the record was evicted.
 local function take_hold(g, hold)
-  hold.priority, hold.account, hold.bytes = g.priority, g.account, g.bytes
+  hold.priority, hold.account, hold.bytes = g.priority, g.account, g.bytes + (g.history_bytes or 0)
   call('HSET', K.holds(), g.id, cjson.encode(hold))
   count_load(hold, 1)
 end

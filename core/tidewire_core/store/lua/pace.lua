@@ -1,4 +1,4 @@
--- One cool-down for the whole fleet, for each route (an upstream and a model).
+-- One cool-down for the whole fleet, for each route (a credential and a model).
 --
 -- A token bucket whose rate moves like TCP's window: it grows quickly up to a threshold, slowly past
 -- it, and is cut when refusals cluster. Background work always draws on it, so a backlog starts
@@ -16,12 +16,27 @@ local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their w
 local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 25, 10000 -- what makes refusals a cluster
 local OVERLOAD_SHARE = 0.4
 
-local function load_pace(route)
-  local stored = call('GET', K.pace(route))
-  local p = stored and cjson.decode(stored) or {
-    rate = FIRST_RATE, credit = FIRST_RATE * BURST_S, threshold = MAX_RATE, at = now, starts = 0,
-    refusals = 0, cooling = 0, held = 0, cut_at = 0, strikes = 0, struck_at = 0, clean = 0, run = 0,
+local function new_pace()
+  return {
+    rate = FIRST_RATE, -- starts a second
+    credit = FIRST_RATE * BURST_S, -- starts that may be made at once
+    threshold = MAX_RATE, -- the rate past which growth is slow
+    at = now, -- when these figures were brought up to date
+    starts = 0, -- in about the last second
+    refusals = 0, -- in about the last second
+    cooling = 0, -- until when interactive work is paced too
+    held = 0, -- until when nothing at all starts
+    cut_at = 0, -- when the rate was last cut
+    strikes = 0, -- refusals in the present cluster
+    struck_at = 0, -- when the latest of them came
+    clean = 0, -- starts since then
+    run = 0, -- starts since the cluster began
   }
+end
+
+local function load_pace(route)
+  local stored = call('GET', K.pace(unpack(route)))
+  local p = stored and cjson.decode(stored) or new_pace()
   local seconds = math.max(now - p.at, 0) / 1000
   p.credit = math.min(p.credit + seconds * p.rate, math.max(p.rate * BURST_S, 1))
   local fading = math.exp(-seconds) -- so that these two count about the last second
@@ -30,7 +45,7 @@ local function load_pace(route)
 end
 
 local function save_pace(route, p)
-  call('SET', K.pace(route), cjson.encode(p), 'PX', 60000 + math.max(p.held - now, 0))
+  call('SET', K.pace(unpack(route)), cjson.encode(p), 'PX', 60000 + math.max(p.held - now, 0))
 end
 
 local function is_cooling(p)
@@ -78,7 +93,7 @@ local function strike(p, wait_ms)
   p.credit, p.strikes = math.min(p.credit, 1), 0
 end
 
-local function note_refusal(route, rate_limited, wait_ms)
+local function note_overload(route, rate_limited, wait_ms)
   local p = load_pace(route)
   p.refusals = p.refusals + 1
   if rate_limited or p.refusals >= p.starts * OVERLOAD_SHARE then strike(p, wait_ms) end

@@ -7,15 +7,13 @@ failure the batch is sent once more, so every command that goes through here mus
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import hiredis
 
 from tidewire.errors import Unavailable
 from tidewire_core.store.redis.endpoint import CONNECTION_ERRORS
-from tidewire_core.store.redis.wire import Wire
-
-Arg = bytes | str | int | float
+from tidewire_core.store.redis.wire import Arg, Wire, pack
 
 _BATCH_BYTES = 4 * 1024 * 1024
 _SLOWEST_BYTES_PER_S = 2 * 1024 * 1024
@@ -23,8 +21,13 @@ _SLOWEST_BYTES_PER_S = 2 * 1024 * 1024
 _TRY_AGAIN = ("LOADING", "READONLY", "MASTERDOWN", "BUSY", "MISCONF", "NOREPLICAS", "OOM", "ERR Function not")
 
 
-def pack(*args: Arg) -> bytes:
-    return hiredis.pack_command(args)  # type: ignore[arg-type,no-any-return]
+_AWAIT_REPLICA = pack("WAIT", 1, 500)
+
+
+class _Call(NamedTuple):
+    command: bytes
+    reply: asyncio.Future[Any]
+    replicated: bool
 
 
 class Link:
@@ -32,14 +35,17 @@ class Link:
         self._connect = connect
         self._timeout_s = timeout_s
         self._wire: Wire | None = None
-        self._queue: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
+        self._queue: deque[_Call] = deque()
         self._pump: asyncio.Task[None] | None = None
 
-    def call(self, *args: Arg) -> asyncio.Future[Any]:
-        """Queue a command. Commands run in the order of these calls."""
+    def call(self, *args: Arg, replicated: bool = False) -> asyncio.Future[Any]:
+        """Queue a command. Commands run in the order of these calls.
+
+        A `replicated` one is answered once a replica has it too, or after half a second without.
+        """
         loop = asyncio.get_running_loop()
         reply = loop.create_future()
-        self._queue.append((pack(*args), reply))
+        self._queue.append(_Call(pack(*args), reply, replicated))
         if self._pump is None:
             self._pump = loop.create_task(self._run())
         return reply
@@ -57,24 +63,26 @@ class Link:
             self._pump = None
 
     async def _send_batch(self) -> None:
-        commands, waiting, size = [], [], 0
+        batch: list[_Call] = []
+        size = 0
         while self._queue and size < _BATCH_BYTES:
-            command, reply = self._queue.popleft()
-            commands.append(command)
-            waiting.append(reply)
-            size += len(command)
+            batch.append(self._queue.popleft())
+            size += len(batch[-1].command)
+        commands = [call.command for call in batch]
+        if any(call.replicated for call in batch):
+            commands.append(_AWAIT_REPLICA)  # one wait covers every write before it
         silence_s = self._timeout_s + size / _SLOWEST_BYTES_PER_S
         try:
             try:
                 replies = await self._exchange(commands, silence_s)
             except CONNECTION_ERRORS:
                 replies = await self._exchange(commands, silence_s)
-        except CONNECTION_ERRORS as error:
+        except Exception as error:
             # Those still queued would only wait out the same failure.
-            waiting += [reply for _, reply in self._queue]
+            batch += self._queue
             self._queue.clear()
-            replies = [_unavailable(error) for _ in waiting]
-        for future, value in zip(waiting, replies, strict=True):
+            replies = [_unavailable(error) for _ in batch]
+        for (_, future, _), value in zip(batch, replies, strict=False):
             if future.done():
                 continue
             if isinstance(value, Exception):
@@ -96,7 +104,9 @@ class Link:
 
 
 def _unavailable(cause: BaseException) -> Unavailable:
-    problem = "is full" if str(cause).startswith("OOM") else "isn't answering"
+    # The text of the system's own errors holds Redis's address, which callers have no use for.
+    said = str(cause) if type(cause) is ConnectionError else type(cause).__name__
+    problem = "is full" if said.startswith("OOM") else f"isn't answering ({said})"
     error = Unavailable(f"Redis {problem}; try again shortly.")
     error.__cause__ = cause
     return error

@@ -7,8 +7,7 @@ from typing import Any
 
 from tidewire_core.service.process import next_beat
 from tidewire_core.store.redis.endpoint import CONNECTION_ERRORS, Endpoint
-from tidewire_core.store.redis.link import pack
-from tidewire_core.store.redis.wire import Wire
+from tidewire_core.store.redis.wire import Wire, pack
 
 _SILENCE_S = 3
 

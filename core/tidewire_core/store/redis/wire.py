@@ -1,6 +1,6 @@
-"""A connection that redis-py has opened and logged in, then read in bulk with hiredis.
+"""A connection to Redis whose replies are read in bulk, with hiredis.
 
-redis-py's own calls cost several times more per reply, and its pub/sub hides reconnections.
+redis-py's own calls cost several times more for each reply, and its pub/sub hides reconnections.
 """
 
 import asyncio
@@ -8,22 +8,26 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import hiredis
-from redis.asyncio.connection import AbstractConnection
+
+Arg = bytes | str | int | float
+
+
+def pack(*args: Arg) -> bytes:
+    return hiredis.pack_command(args)  # type: ignore[arg-type,no-any-return]
 
 
 class Wire(asyncio.Protocol):
     """Use either `exchange` or `listen`, from one task."""
 
-    def __init__(self, connection: AbstractConnection) -> None:
-        assert connection._writer
-        self._connection = connection  # it closes the socket when it is collected
-        self._transport = cast(asyncio.Transport, connection._writer.transport)
-        self._transport.set_protocol(self)
+    def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._parser = hiredis.Reader()
         self._take: Callable[[Any], None] = lambda _: None
         self._waiter: asyncio.Future[None] | None = None
         self.heard = 0.0  # the loop's time of the latest bytes
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self.heard = self._loop.time()
@@ -75,6 +79,6 @@ class Wire(asyncio.Protocol):
 
     async def listen(self, take: Callable[[Any], None]) -> None:
         """Pass on each reply as it arrives, and raise whatever ends the connection."""
-        self.write()
+        self.write()  # raises if the connection has closed already
         self._take, self._waiter = take, self._loop.create_future()
         await self._waiter

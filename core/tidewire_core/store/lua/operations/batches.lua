@@ -2,41 +2,43 @@
 -- results like any other write. Members hold no slot and no lease; the batch itself is leased.
 
 local function add_member(tag, g)
-  set_phase(g, 'batched')
+  move(g, 'batched')
   call('HSET', g.key, 'token', tag)
-  call('HSET', K.members(tag), g.id, cjson.encode({tenant = g.tenant, account = g.account, model = g.models}))
+  call('HSET', K.members(tag), g.id, cjson.encode({tenant = g.tenant, account = g.account, customer = g.customer, group = g.group, model = g.models}))
 end
 
-local function open_batch(tag, headers)
-  call('HSET', K.batch(tag), 'headers', headers)
+local function open_batch(tag, kind)
+  call('HSET', K.batch(tag), 'headers', kind)
   call('ZADD', K.batches(), now, tag)
 end
 
-local function gather(p, headers)
-  local key = K.batchable(headers)
+local function gather(p, kind)
+  local key = K.batchable(kind)
   local oldest = call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]
-  if not oldest then return call('SREM', K.batch_kinds(), headers) end
+  if not oldest then return call('SREM', K.batch_kinds(), kind) end
   if oldest / 1000 + p.gather_ms > now and call('ZCARD', key) < p.count then return end
   local size = 0
   for _, id in ipairs(call('ZRANGE', key, 0, p.count - 1)) do
     local g = load(id)
-    if g and size > 0 and size + g.bytes > p.bytes then break end
-    call('ZREM', key, id)
-    if g then
-      size = size + g.bytes
+    local bytes = g and g.bytes + (g.history_bytes or 0) or 0
+    if size > 0 and size + bytes > p.bytes then break end
+    if not g then
+      call('ZREM', key, id)
+    elseif g.format <= FORMAT then
+      size = size + bytes
       add_member(p.tag, g)
       call('ZREM', K.deadlines(), id)
       start(g, p.tag)
     end
   end
-  open_batch(p.tag, headers)
+  open_batch(p.tag, kind)
 end
 
 -- Form a batch if enough has waited, and lease the batch whose next step is due.
 -- In: tag (for a new batch), owner, gather_ms, count, bytes, lease_ms. Out: {tag, fields, now}, or 0.
 define('take_batch', function(p)
-  for _, headers in ipairs(call('SRANDMEMBER', K.batch_kinds(), 16)) do
-    if call('EXISTS', K.batch(p.tag)) == 0 then gather(p, headers) end
+  for _, kind in ipairs(call('SRANDMEMBER', K.batch_kinds(), 16)) do
+    if call('EXISTS', K.batch(p.tag)) == 0 then gather(p, kind) end
   end
   local tag = due(K.batches(), 1)[1]
   if not tag then return end
@@ -66,22 +68,25 @@ define('split_batch', function(p, args)
   if call('HGET', K.batch(p.tag), 'owner') ~= p.owner then return end
   for i = 2, #args do
     local g = load(args[i])
-    call('HDEL', K.members(p.tag), args[i])
-    if g and g.token == p.tag then add_member(p.new_tag, g) end
+    if g and g.token == p.tag then
+      call('HDEL', K.members(p.tag), g.id)
+      add_member(p.new_tag, g)
+    end
   end
   open_batch(p.new_tag, call('HGET', K.batch(p.tag), 'headers'))
 end)
 
--- Settle a member that ended while its batch ran, metering it once. In: tag, id, row (or none).
+-- Settle a member that ended while its batch ran, metering it once. In: tag, id, charges (or none).
 define('drop_member', function(p)
   local stored = call('HGET', K.members(p.tag), p.id)
   if not stored then return end
   call('HDEL', K.members(p.tag), p.id)
-  if p.row then
-    local member = cjson.decode(stored)
-    p.row[1] = member.model
-    meter(member.tenant, member.account, p.row)
+  local member = cjson.decode(stored)
+  for _, charge in ipairs(p.charges) do
+    if charge.model == '' then charge.model = member.model end
   end
+  meter(member, p.charges)
+  if member.reserved_by then release(from_plan(p.id, member.reserved_by)) end
 end)
 
 -- Whether any member of a batch still wants its result. In: tag.

@@ -4,7 +4,7 @@
 --   resume   worker, old_token, claims; Redis has lost writes of the worker that is running it
 --   lapsed   its lease has run out
 --   cancel   its worker hasn't answered a cancel
--- Out: 0, or {record, prompt, log length, last cursor, route, alone, over budget}.
+-- Out: 0, or {record, prompt, log length, last cursor, route (or 0), alone, over budget}.
 
 -- A larger one is worth a round trip of its own, since Lua would copy it several times over.
 local SMALL_PROMPT = 32768
@@ -12,7 +12,8 @@ local SMALL_PROMPT = 32768
 local function claimed(g, hold, p)
   local length, cursor = log_head(g.id)
   local prompt = p.mode == 'offered' and g.bytes <= SMALL_PROMPT and call('GET', K.prompt(g.id))
-  return {call('HGETALL', g.key), prompt, length, cursor, hold.route or 0, hold.alone or 0, over_budget(g, 0)}
+  local route = type(hold.route) == 'table' and hold.route or 0
+  return {call('HGETALL', g.key), prompt, length, cursor, route, hold.alone or 0, over_budget(g)}
 end
 
 -- A new Redis may have lost a claim, and even an end that viewers have seen. Their worker gets this long
@@ -26,8 +27,8 @@ local function put_off(g, p)
   end
   local room = room_of(p.worker)
   if p.stopping or room[g.priority] == 0 then return 0 end
-  if room.bytes > 0 and room.bytes + g.bytes > room.max_bytes then return 500 end
-  if g.crashes >= p.suspect_after and room.suspects > 0 then return 2000 end
+  if room.bytes > 0 and room.bytes + g.bytes + (g.history_bytes or 0) > room.max_bytes then return 500 end
+  if g.crashes >= SUSPECT_AFTER_CRASHES and room.suspects > 0 then return 2000 end
 end
 
 local function may_claim(g, p)
@@ -41,24 +42,23 @@ end
 define('claim', function(p)
   local g = load(p.id)
   if not g then drop_hold(p.id) end
-  if not g or not g.phase then return end
+  -- A record in a newer format is left as it is, and is offered again until a newer worker gets it.
+  if not is_live(g) or g.format > FORMAT then return end
   local before = hold_of(g.id) or {}
   if g.token == p.token then return claimed(g, before, p) end
   if not may_claim(g, p) then return end
 
   local wait_ms = p.mode == 'offered' and put_off(g, p)
-  dequeue(g)
-  drop_hold(g.id)
   if wait_ms then return delay(g, wait_ms) end
 
-  local hold = {worker = p.worker, route = before.route, suspect = g.crashes >= p.suspect_after or nil}
+  local hold = {worker = p.worker, route = before.route, suspect = g.crashes >= SUSPECT_AFTER_CRASHES or nil}
   if before.worker and not p.worker then
     local held = call('HGET', K.worker(before.worker), 'held')
     hold.alone = held and number(held) <= 1 and 1 or nil
   end
+  move(g, 'running')
   take_hold(g, hold)
   if p.worker then call('HINCRBY', K.worker(p.worker), 'held', 1) end
-  set_phase(g, 'running')
   call('HSET', g.key, 'token', p.token, 'claims', math.max(g.claims, p.claims or 0) + 1)
   call('HDEL', g.key, 'revision')
   call('ZADD', K.leases(), now + LEASE_MS, g.id)

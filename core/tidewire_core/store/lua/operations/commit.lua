@@ -1,33 +1,68 @@
--- Store a claimed generation's state together with its new frames, then keep, release or end it.
--- In: id, token, revision, seq (the log's length before these frames), meter (a row for every finished
---     attempt), refusals, crashes; `status` to end; `delay_ms` and `wait_ms` to release.
---     Then the state, the usage, the end event or last error, and a page of events for each frame.
--- Out: 0 if refused, 2 if the customer's budget is used up, else 1.
+-- Store a claimed generation's state together with its new frames, and then keep, release, pause or end it.
+-- In: id, token, revision, seq (the log's length before these frames), charges (a list for every closed
+--     attempt), overloads, parts (names), and at most one of release, pause and finish.
+--     Then the state, the usage, the error or stop reason, the pending calls, each part, and each page.
+-- Out: 'refused', 'stored' or 'over_budget'.
+
+local function commit_verdict(g)
+  return over_budget(g) and 'over_budget' or 'stored'
+end
+
+-- The end event joins the last page if it fits, which saves every viewer a frame.
+local function add_end(pages, outcome)
+  local last = pages[#pages]
+  if last and #last + #outcome < PAGE_BYTES then
+    pages[#pages] = string.sub(last, 1, -2) .. ',' .. outcome .. ']'
+  else
+    pages[#pages + 1] = '[' .. outcome .. ']'
+  end
+end
+
+-- Gives up the claim. `error` is what the generation fails with if `wait_ms` passes first.
+local function let_go(g, usage, error, wait_ms)
+  call('HSET', g.key, 'usage', usage, 'error', error)
+  call('HDEL', g.key, 'token', 'revision')
+  set_deadline(g, wait_ms)
+end
 
 define('commit', function(p, args)
+  local state, usage, detail, pending_calls = args[2], args[3], args[4], args[5]
   local g = load(p.id)
-  if not g or g.token ~= p.token then return 0 end
-  local stored = call('HMGET', g.key, 'revision', 'metered')
-  if number(stored[1]) >= p.revision then return over_budget(g, 0) and 2 or 1 end
-  if p.seq and call('XLEN', K.log(g.id)) ~= p.seq then return 0 end
+  if not g or g.token ~= p.token then return 'refused' end
+  local revision, metered = unpack(call('HMGET', g.key, 'revision', 'metered'))
+  if number(revision) >= p.revision then return commit_verdict(g) end
+  if p.seq and call('XLEN', K.log(g.id)) ~= p.seq then return 'refused' end
 
-  for i = 5, #args do write_frame(g, p.token, args[i], p.status and i == #args) end
-  for i = number(stored[2]) + 1, #p.meter do meter(g.tenant, g.account, p.meter[i]) end
-  for _, refusal in ipairs(p.refusals) do note_refusal(unpack(refusal)) end
+  local pages = {}
+  for i = 6 + #p.parts, #args do pages[#pages + 1] = args[i] end
+  local outcome = p.finish and end_event(p.finish, usage, detail)
+  if outcome then add_end(pages, outcome) end
+  for i, page in ipairs(pages) do write_frame(g, p.token, page, outcome and i == #pages) end
+
+  for i = number(metered) + 1, #p.charges do meter(g, p.charges[i]) end
+  for _, overload in ipairs(p.overloads) do note_overload(overload.route, overload.rate_limited, overload.wait_ms) end
   if g.phase == 'batched' then call('HDEL', K.members(p.token), g.id) end
-  call('HSET', g.key, 'state', args[2], 'revision', p.revision, 'metered', #p.meter)
+  for i, name in ipairs(p.parts) do call('HSET', g.key, name, args[5 + i]) end
+  call('HSET', g.key, 'format', FORMAT, 'state', state, 'revision', p.revision, 'metered', #p.charges)
 
-  if p.status then
-    finish(g, p.status, args[4])
-    admit()
-  elseif p.delay_ms then
-    drop_hold(g.id)
-    call('HSET', g.key, 'usage', args[3], 'error', args[4], 'crashes', p.crashes)
-    call('HDEL', g.key, 'token', 'revision')
-    call('ZADD', K.deadlines(), now + p.wait_ms, g.id)
-    if p.delay_ms > 0 then delay(g, p.delay_ms) else enqueue(g, true) end
-    if g.cancel then cancel(g) end
-    admit()
+  if outcome then
+    finish(g, p.finish, outcome)
+  elseif p.release then
+    let_go(g, usage, detail, p.release.wait_ms)
+    call('HSET', g.key, 'crashes', p.release.crashes)
+    if p.release.delay_ms > 0 then delay(g, p.release.delay_ms) else enqueue(g, true) end
+  elseif p.pause then
+    let_go(g, usage, detail, p.pause.wait_ms)
+    pause(g, p.pause.keys)
+    if is_answered(g, p.pause.keys) then
+      resume(g)
+    elseif g.webhook and not g.cancel then
+      queue_pause_webhook(g, pending_calls)
+    end
+  else
+    return commit_verdict(g)
   end
-  return over_budget(g, 0) and 2 or 1
+  if g.cancel then cancel(g) end
+  admit()
+  return 'stored'
 end)

@@ -1,72 +1,121 @@
--- Store a new generation and admit it if there is room.
--- In: id, digest (of the body, with an idempotency key); plan, options and the queued event. The
---     prompt is already under its upload key, since Lua would copy it several times over.
--- Out: {'created', order}, {'repeat', id}, or a refusal: {'mismatch'}, {'full'}, {'queue', limit},
---      {'budget', limit, ms until it resets} or {'busy', id}.
-
-local UNWATCHED_MS = 10000
--- The share of maxmemory that new work may fill. The rest is for the work that is running.
-local FILL = {interactive = 0.85, background = 0.7, batch = 0.7}
+-- Store a new generation, and admit it if there is room.
+-- In: id, digest (of the body, with an idempotency key), parent (id, order, tree and expires_ms of the
+--     generation to follow), latest (follow the conversation's newest instead, if that is newer), fields
+--     (names). Then the plan, the options, each field's value, and each of the first frames.
+--     The prompt is already under its upload key, since Lua would copy it several times over.
+-- Out: {'created', order, tree, the id followed, ids that it cancelled which have yet to end}, {'repeat', id},
+--      or why not: {'mismatch'}, {'full'}, {'queue', limit}, {'budget', details}, {'busy', id}, {'crowded'},
+--      {'unkept', id}, {'unfinished', id} or {'expired'}.
 
 local function memory_allows(g)
   local info = call('INFO', 'memory')
   local most = number(string.match(info, 'maxmemory:(%d+)'))
-  return most == 0 or number(string.match(info, 'used_memory:(%d+)')) < most * FILL[g.priority]
+  return most == 0 or number(string.match(info, 'used_memory:(%d+)')) < most * MEMORY_SHARES[g.priority]
 end
 
-local function refusal_of(g)
+local function queue_is_full(g, replaced)
+  local most = limit_of(g, 'max_queued')
+  if not most then return false end
+  local queued = call('ZCARD', K.index(g.tenant, 'queued', 'customer:' .. g.customer))
+  for _, other in ipairs(replaced) do
+    if other.account == g.account and other.status == 'queued' then queued = queued - 1 end
+  end
+  return queued >= most
+end
+
+-- `ahead` are the live generations of its conversation.
+local function limit_refusal(g, ahead)
   if not memory_allows(g) or call('EXISTS', K.upload(g.id)) == 0 then return {'full'} end
-  local depth = limit_of(g, 'max_queued')
-  if depth and call('ZCARD', K.index(g.tenant, 'queued', 'customer:' .. g.customer)) >= depth then
-    return {'queue', depth}
-  end
-  if over_budget(g, g.reserve) then return {'budget', limit_of(g, 'tokens_per_day'), DAY_MS - now % DAY_MS} end
-  for i = 1, g.conversation and 2 or 0 do
-    local index = K.index(g.tenant, STATUSES[i], 'conversation:' .. g.conversation)
-    local live = call('ZRANGE', index, 0, 0)[1]
-    if live and call('EXISTS', K.record(live)) == 1 then return {'busy', live} end
-    if live then call('ZREM', index, live) end
-  end
+  local replaced = g.on_busy == 'cancel_previous' and ahead or {}
+  if queue_is_full(g, replaced) then return {'queue', limit_of(g, 'max_queued')} end
+  local budget = budget_refusal(g, replaced)
+  if budget then return {'budget', budget} end
+  if ahead[1] and not g.on_busy then return {'busy', ahead[1].id} end
+  if #ahead - #replaced >= MOST_IN_LINE then return {'crowded'} end
 end
 
-local function create(p, args)
-  local g = cjson.decode(args[2])
-  g.id, g.key, g.crashes, g.account = p.id, K.record(p.id), 0, g.customer and g.tenant .. ':' .. g.customer
-  if call('EXISTS', g.key) == 1 then return {'repeat', g.id} end
-  local idempotency = g.idempotency and K.idempotency(g.tenant, g.idempotency)
-  local first, digest = string.match(idempotency and call('GET', idempotency) or '', '(%S+) (%S+)')
-  if first and call('EXISTS', K.record(first)) == 1 then
-    return digest == p.digest and {'repeat', first} or {'mismatch'}
-  end
-  local refusal = refusal_of(g)
-  if refusal then return refusal end
+local function parent_of(g, p)
+  if not p.latest then return p.parent end
+  local scope = 'conversation:' .. g.conversation
+  local newest = merged(g.tenant, STATUSES, scope, 'ZREVRANGEBYSCORE', '+inf', '-inf', 1)[1]
+  local is_newer = newest and (not p.parent or number(newest.order) > number(p.parent.order))
+  return is_newer and load(newest.id) or p.parent
+end
 
+local function parent_refusal(g, parent)
+  if not parent.tree then return {'unkept', parent.id} end
+  if number(call('ZSCORE', K.trees(), parent.tree) or now + 1) <= now then return {'expired'} end
+  local stored = load(parent.id)
+  local will_wait_for_it = stored and g.conversation and stored.conversation == g.conversation
+  if is_live(stored) and not will_wait_for_it then return {'unfinished', parent.id} end
+end
+
+-- Cancels the newest first, so that none is unblocked only to be cancelled. Returns those still running.
+local function cancel_all(ahead)
+  local running = {}
+  for i = #ahead, 1, -1 do
+    cancel(ahead[i])
+    if is_live(ahead[i]) then running[#running + 1] = ahead[i].id end
+  end
+  return running
+end
+
+local function write_record(g, p, args)
   g.order = string.format('%d', math.max(micros, number(call('GET', K.clock())) + 1))
   call('SET', K.clock(), g.order, 'PX', DAY_MS)
   call('HSET', g.key, 'format', FORMAT, 'plan', args[2], 'options', args[3], 'order', g.order)
+  for i, name in ipairs(p.fields) do call('HSET', g.key, name, args[3 + i]) end
   call('RENAME', K.upload(g.id), K.prompt(g.id))
   call('PERSIST', K.prompt(g.id))
-  if idempotency then call('SET', idempotency, g.id .. ' ' .. p.digest) end
+  if g.idempotency then call('SET', K.idempotency(g.tenant, g.idempotency), g.id .. ' ' .. p.digest) end
   set_status(g, 'queued')
-  write_frame(g, '0', args[4])
-  adjust(g.account, 'reserved', g.reserve)
-  call('ZADD', K.deadlines(), now + g.deadline_ms, g.id)
-  if g.unwatched then call('ZADD', K.unwatched(), now + UNWATCHED_MS, g.id) end
-  if g.conversation then call('PUBLISH', K.conversation(g.tenant, g.conversation), g.id) end
-  if not offer_at_once(g) then
-    enqueue(g)
-    admit()
+  for i = 4 + #p.fields, #args do write_frame(g, '0', args[i]) end
+  reserve(g)
+end
+
+-- A call to /v1/messages that gave no answer doesn't use up its key, since SDKs repeat it to get one.
+local function earlier_use(g, digest)
+  local id, first_digest = string.match(call('GET', K.idempotency(g.tenant, g.idempotency)) or '', '(%S+) (%S+)')
+  local first = id and load(id)
+  if not first then return nil end
+  if first_digest ~= digest then return {'mismatch'} end
+  local gave_no_answer = first.cancel or first.status == 'failed' or first.status == 'cancelled'
+  if not (g.passthrough and gave_no_answer) then return {'repeat', id} end
+end
+
+local function create(p, args)
+  local g = from_plan(p.id, args[2])
+  g.phase = 'new'
+  if call('EXISTS', g.key) == 1 then return {'repeat', g.id} end
+  local earlier = g.idempotency and earlier_use(g, p.digest)
+  if earlier then return earlier end
+  local ahead = g.conversation and live_in_conversation(g, MOST_IN_LINE + 1) or {}
+  local parent = parent_of(g, p)
+  local refusal = limit_refusal(g, ahead) or parent and parent_refusal(g, parent)
+  if refusal then return refusal end
+
+  local cancelling = {}
+  if g.on_busy == 'cancel_previous' then
+    cancelling = cancel_all(ahead)
+    ahead = cancelling
   end
-  return {'created', g.order}
+  write_record(g, p, args)
+  if g.keep_request then join_tree(g, parent) end
+  if g.conversation then call('PUBLISH', K.conversation(g.tenant, g.conversation), g.id) end
+  if ahead[1] then
+    block(g)
+  else
+    start_clocks(g)
+    if not offer_at_once(g) then
+      enqueue(g)
+      admit()
+    end
+  end
+  return {'created', g.order, g.tree or '', g.follows or '', cancelling}
 end
 
 define('create', function(p, args)
   local result = create(p, args)
   if result[1] ~= 'created' then call('UNLINK', K.upload(p.id)) end
   return result
-end)
-
--- Note that these generations have a viewer. `slack_ms` covers the time until the next such call.
-define('watched', function(p, args)
-  for i = 2, #args do call('ZADD', K.unwatched(), 'XX', now + UNWATCHED_MS + p.slack_ms, args[i]) end
 end)

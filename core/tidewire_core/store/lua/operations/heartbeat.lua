@@ -1,6 +1,6 @@
 -- A worker's sign of life: advertise its slots and renew its leases.
 -- In: worker, fields for its hash; then id and token, over and over.
--- Out: {tokens whose claim is gone, ids to cancel}.
+-- Out: {tokens whose claim is gone, ids to cancel, whether the routing is there}.
 
 define('heartbeat', function(p, args)
   local key = K.worker(p.worker)
@@ -29,7 +29,14 @@ define('heartbeat', function(p, args)
     end
   end
   admit()
-  return {lost, cancelled}
+  return {lost, cancelled, call('EXISTS', K.routing())}
+end)
+
+-- Replace the credentials that each tenant uses. In: routing (a tenant, or '*' -> a list of names).
+define('publish_routing', function(p)
+  call('DEL', K.routing())
+  for tenant, names in pairs(p.routing) do call('HSET', K.routing(), tenant, cjson.encode(names)) end
+  call('PEXPIRE', K.routing(), DAY_MS)
 end)
 
 local function forget_worker(name)
@@ -37,6 +44,7 @@ local function forget_worker(name)
   call('DEL', K.worker(name))
 end
 
+-- A worker has stopped. In: worker.
 define('goodbye', function(p)
   forget_worker(p.worker)
 end)

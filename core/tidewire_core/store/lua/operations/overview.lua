@@ -5,7 +5,7 @@ local function oldest_waiting(key, depth, budget)
   if depth == 4 then
     budget.left = budget.left - 1
     local order = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or micros
-    return order < 0 and order + 2 ^ 52 or order
+    return order < 0 and order + AHEAD_OF_ALL or order
   end
   local oldest = micros
   for _, member in ipairs(call('ZRANGE', key, 0, 99)) do
@@ -23,8 +23,8 @@ define('overview', function()
     ages[i] = (micros - oldest_waiting(K.lane(priority), 1, {left = 500})) / 1000
   end
   ages[3] = 0
-  for _, headers in ipairs(call('SRANDMEMBER', K.batch_kinds(), 100)) do
-    local order = call('ZRANGE', K.batchable(headers), 0, 0, 'WITHSCORES')[2]
+  for _, kind in ipairs(call('SRANDMEMBER', K.batch_kinds(), 100)) do
+    local order = call('ZRANGE', K.batchable(kind), 0, 0, 'WITHSCORES')[2]
     ages[3] = math.max(ages[3], (micros - (order or micros)) / 1000)
   end
   local viewers = 0

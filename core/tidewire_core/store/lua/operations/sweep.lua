@@ -1,6 +1,6 @@
 -- Act on everything whose time has come. Any number of processes may run this.
 -- In: steady_until. Up to that time, the caller has had a full lease of unbroken contact with Redis.
---     Without that, silence proves nothing about a worker or a viewer.
+--     Otherwise a missed renewal may be the fault of Redis or the network, so nothing is taken over.
 -- Out: {ids with lapsed leases, now}.
 
 local SWEEP = 200
@@ -26,6 +26,53 @@ local function due_now(key)
   return members
 end
 
+local function meet_deadline(id)
+  local g = load(id)
+  if not is_live(g) or g.token then return end
+  if g.phase == 'blocked' then
+    set_deadline(g, g.deadline_ms)
+    return unblock_next(g)
+  end
+  local error = call('HGET', g.key, 'error')
+  finish_idle(g, 'failed', error and error ~= '' and error or MISSED_DEADLINE)
+end
+
+-- Results expire as often as they were made, and none is worth a sweep of its own.
+local function expire_results()
+  local expired, forgotten = due(K.expiry(), SWEEP), due(K.gone_until(), SWEEP)
+  for _, entry in ipairs(expired) do
+    local g = from_expiry_entry(entry)
+    g.order = call('ZSCORE', K.index(g.tenant, g.status, 'all'), g.id)
+    if g.order then mark_gone(g) end
+    call('ZREM', K.expiry(), entry)
+    unindex(g)
+  end
+  for _, id in ipairs(forgotten) do
+    call('HDEL', K.gone(), id)
+    call('ZREM', K.gone_until(), id)
+  end
+  if #expired == SWEEP or #forgotten == SWEEP then sweep_in(0) end
+end
+
+-- The newest turns go first, so that whatever is left of a tree still has its beginning.
+local function expire_trees()
+  local left = SWEEP
+  for _, root in ipairs(due(K.trees(), SWEEP)) do
+    local links = call('ZPOPMAX', K.links(root), left)
+    for i = 1, #links, 2 do
+      local g = load(string.match(links[i], '%S+'))
+      if g then
+        mark_gone(g)
+        forget(g)
+      end
+    end
+    left = left - #links / 2
+    if left == 0 then return sweep_in(0) end
+    call('DEL', K.tree(root))
+    call('ZREM', K.trees(), root)
+  end
+end
+
 define('sweep', function(p)
   local function each_due(key, act)
     for _, member in ipairs(due_now(key)) do
@@ -41,24 +88,12 @@ define('sweep', function(p)
   for _, priority in ipairs({'interactive', 'background'}) do
     each_due(K.offered(priority), function(id)
       local g = load(id)
-      drop_hold(id)
-      if g and g.phase == 'offered' then enqueue(g, true) end
+      if g and g.phase == 'offered' then enqueue(g, true) else drop_hold(id) end
     end)
   end
-  each_due(K.deadlines(), function(id)
-    local g = load(id)
-    if g and g.phase and not g.token then
-      local error = call('HGET', g.key, 'error')
-      finish_idle(g, 'failed', error and error ~= '' and error or MISSED_DEADLINE)
-    end
-  end)
-  -- Results expire as often as they were made, and none is worth a sweep of its own.
-  local expired = due(K.expiry(), SWEEP)
-  for _, entry in ipairs(expired) do
-    call('ZREM', K.expiry(), entry)
-    unindex(from_expiry_entry(entry))
-  end
-  if #expired == SWEEP then sweep_in(0) end
+  each_due(K.deadlines(), meet_deadline)
+  expire_results()
+  expire_trees()
 
   local lapsed = {}
   local overdue = due(K.leases(), 1)[1] or due(K.unwatched(), 1)[1]

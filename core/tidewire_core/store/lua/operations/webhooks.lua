@@ -16,7 +16,11 @@ end)
 -- Record a try. In: id, tries, retry_ms (none if this was the last); then the state for the record.
 define('settle_webhook', function(p, args)
   if call('EXISTS', K.webhook(p.id)) == 0 then return end
-  if call('EXISTS', K.record(p.id)) == 1 then call('HSET', K.record(p.id), 'webhook', args[2]) end
+  local g = load(p.id)
+  if g then
+    call('HSET', g.key, 'webhook', args[2])
+    changed(g)
+  end
   if p.retry_ms then
     call('HSET', K.webhook(p.id), 'tries', p.tries)
     call('ZADD', K.webhooks(), now + p.retry_ms, p.id)

@@ -1,0 +1,98 @@
+-- The one place where a phase changes. `generation/lifecycle.py` has the table, and says what each means.
+--
+-- Each phase keeps its generation somewhere: a lane, the delayed set, a slot. `move` takes it out of
+-- the old place, and its caller puts it in the new one.
+
+local UNWATCHED_MS = 10000
+
+local LEAVE = {
+  waiting = function(g)
+    count(K.depths(), g.priority, -1)
+    if g.priority == 'batch' then
+      call('ZREM', K.batchable(batch_kind(g)), g.id)
+    else
+      leave_lane(lane_path(g), g.id)
+    end
+  end,
+  delayed = function(g) call('ZREM', K.delayed(), g.id) end,
+  offered = function(g) drop_hold(g.id) end,
+  running = function(g) drop_hold(g.id) end,
+  paused = function(g)
+    reserve(g)
+    call('HDEL', g.key, 'asked', 'error')
+  end,
+}
+
+local function move(g, phase)
+  assert(NEXT_PHASES[g.phase][phase], 'a generation that is ' .. g.phase .. ' cannot become ' .. phase)
+  if LEAVE[g.phase] then LEAVE[g.phase](g) end
+  g.phase = phase
+  if phase == 'ended' then call('HDEL', g.key, 'phase') else call('HSET', g.key, 'phase', phase) end
+end
+
+-- `first` is for work that has been started or admitted before.
+local function enqueue(g, first)
+  move(g, 'waiting')
+  count(K.depths(), g.priority, 1)
+  if g.priority == 'batch' then
+    call('ZADD', K.batchable(batch_kind(g)), g.order, g.id)
+    call('SADD', K.batch_kinds(), batch_kind(g))
+    return
+  end
+  g.credentials = credentials_of(g.tenant)
+  call('HSET', g.key, 'credentials', g.credentials)
+  join_lane(g, first)
+end
+
+local function delay(g, ms)
+  move(g, 'delayed')
+  call('ZADD', K.delayed(), now + ms, g.id)
+  sweep_in(ms)
+end
+
+-- Tells callers and viewers that work has begun, or has begun again after a pause.
+local function start(g, token)
+  if g.status ~= 'in_progress' then
+    set_status(g, 'in_progress')
+    add_frame(g, token, '{"type":"generation.started"}')
+  end
+end
+
+local function set_deadline(g, ms)
+  call('ZADD', K.deadlines(), now + ms, g.id)
+end
+
+-- Starts the time that a generation may wait for a worker, and go without a viewer.
+local function start_clocks(g)
+  set_deadline(g, g.deadline_ms)
+  if g.unwatched then call('ZADD', K.unwatched(), now + UNWATCHED_MS, g.id) end
+end
+
+-- A conversation's viewers can't watch this one yet, so it doesn't count as unwatched. Its deadline is
+-- only a time to look again at what is ahead of it.
+local function block(g)
+  move(g, 'blocked')
+  set_deadline(g, g.deadline_ms)
+  if g.unwatched then call('ZADD', K.unwatched(), '+inf', g.id) end
+end
+
+local function is_answered(g, keys)
+  for _, key in ipairs(keys) do
+    if call('HEXISTS', g.key, ANSWER_PART .. key) == 0 then return false end
+  end
+  return true
+end
+
+-- Waits for an answer to each of `keys`, holding no slot and no part of a budget.
+local function pause(g, keys)
+  move(g, 'paused')
+  release(g)
+  set_status(g, 'requires_action')
+  call('HSET', g.key, 'asked', cjson.encode(keys))
+end
+
+local function resume(g)
+  enqueue(g, true)
+  set_deadline(g, g.deadline_ms)
+  start(g, '0')
+end
