@@ -1,8 +1,4 @@
-"""Celery's stock threads pool, with each task parked on a coroutine in one shared event loop.
-
-Celery stays real, so `inspect`, Flower and its queues work, while a generation costs a sleeping thread
-and not a process.
-"""
+"""Start a worker: Celery takes messages on the main thread, and one event loop runs every generation."""
 
 import asyncio
 import concurrent.futures
@@ -11,19 +7,18 @@ import signal
 import socket
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import uvloop
-from celery import signals
-from celery.worker import state as celery_state
+from celery import current_app
 
 from tidewire_core.control import dispatch
 from tidewire_core.generation.options import Priority
 from tidewire_core.service import process
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.store import Store
+from tidewire_worker.consuming import FuturePool, PromptConsumer
 from tidewire_worker.runtime import Runtime
-from tidewire_worker.steps import RetireIdleThreads, StayAlert
 from tidewire_worker.tools.toolbox import Toolbox
 from tidewire_worker.upstreams import upstream
 
@@ -33,7 +28,10 @@ T = TypeVar("T")
 def serve(settings: Settings, concurrency: int, priorities: list[Priority], address: process.Address) -> None:
     upstream.check_settings(settings)
     toolbox = Toolbox(settings)
+    # The tools' module may have made a Celery app of its own. Their threads must send tasks through that one.
+    current_app.set_default()
     app = dispatch.make_app(settings)
+    app.set_current()  # on this thread only
     store = Store(settings, dispatch.Sender(app))
     loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="streams", daemon=True).start()
@@ -50,9 +48,9 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
     runtime = on_loop(start()).result()
     draining: list[concurrent.futures.Future[None]] = []
 
-    @app.task(name=dispatch.TASK)
+    @app.task(name=dispatch.TASK, shared=False)
     def generate(id: str) -> None:
-        on_loop(runtime.run(id)).result()
+        pool.hold(on_loop(runtime.run(id)))
 
     def stop(_signal: int = 0, _frame: object = None) -> None:
         """The first signal starts the grace period, and a second ends it."""
@@ -60,25 +58,22 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
             loop.call_soon_threadsafe(runtime.hurry)
         else:
             draining.append(on_loop(runtime.drain()))
-            celery_state.should_stop = os.EX_OK  # type: ignore[assignment]
+            pool.stopping = True
 
-    def take_signals(_worker: object) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
-            signal.signal(number, stop)
-
-    signals.setup_logging.connect(lambda **_: None, weak=False)
-    signals.worker_ready.connect(lambda **_: on_loop(runtime.open()), weak=False)
-    app.steps["consumer"].update((StayAlert, RetireIdleThreads))
-    worker = app.Worker(
+    # Unlike `app.Worker`, this leaves signals, logging and the process's default app alone.
+    worker = app.WorkController(
         hostname=f"{settings.prefix}-{os.getpid()}@{socket.gethostname()}",
-        pool_cls="threads",
+        pool_cls=FuturePool,
+        consumer_cls=PromptConsumer,
         concurrency=concurrency,
         queues=list(priorities),
-        quiet=True,
+        ready_callback=lambda _consumer: on_loop(runtime.open()),
         without_gossip=True,
         without_mingle=True,
     )
-    worker.install_platform_tweaks = take_signals  # type: ignore[method-assign,assignment]
+    pool = cast(FuturePool, worker.pool)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, stop)
     try:
         worker.start()
     finally:

@@ -4,15 +4,16 @@ A message only wakes a worker: it carries an id, and the sweep sends it again if
 """
 
 import queue
-import secrets
 import ssl
 import threading
-from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import structlog
 from celery import Celery
+from redis.connection import parse_url
 
+from tidewire.errors import SetupError
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.redis.endpoint import SentinelUrl
 from tidewire_core.store.store import Offer
@@ -22,9 +23,53 @@ log = structlog.get_logger()
 TASK = "tidewire.generate"
 
 
+class _App(Celery):
+    backend_cls = "disabled"  # This outranks a CELERY_RESULT_BACKEND meant for the user's own app.
+
+
+class _Broker(NamedTuple):
+    """A Redis URL as kombu takes it. Left to read one itself, kombu would differ from the store."""
+
+    url: str
+    tls: dict[str, Any] | None
+    options: dict[str, Any]
+
+
+def _read_url(url: str) -> _Broker:
+    if url.startswith("sentinel://"):
+        found = SentinelUrl.parse(url)
+        login = _login(found.username, found.password)
+        urls = (f"sentinel://{login}{_address(host, port)}/{found.db}" for host, port in found.sentinels)
+        asking = {"password": found.sentinel_password, "socket_timeout": 0.5}
+        return _Broker(";".join(urls), None, {"master_name": found.master, "sentinel_kwargs": asking})
+    try:
+        parts = parse_url(url)  # type: ignore[no-untyped-call]
+    except ValueError as error:
+        raise SetupError(f"TIDEWIRE_BROKER_URL or TIDEWIRE_REDIS_URL: {error}") from None
+    login = _login(parts.get("username"), parts.get("password"))
+    address = _address(parts.get("host", "localhost"), parts.get("port", 6379))
+    tls = None
+    if url.startswith("rediss://"):
+        # Left alone, kombu accepts any certificate.
+        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | {
+            name: value for name, value in parts.items() if name.startswith("ssl_")
+        }
+    return _Broker(f"redis://{login}{address}/{parts.get('db', 0)}", tls, {})
+
+
+def _login(username: str | None, password: str | None) -> str:
+    return (
+        f"{quote(username or '', safe='')}:{quote(password or '', safe='')}@" if username or password else ""
+    )
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def make_app(settings: Settings) -> Celery:
-    url = settings.broker_url or settings.redis_url
-    transport: dict[str, Any] = {
+    url, tls, options = _read_url(settings.broker_url or settings.redis_url)
+    transport = {
         "global_keyprefix": f"{settings.prefix}:celery:",
         "socket_timeout": 3,
         "socket_connect_timeout": 2,
@@ -32,20 +77,9 @@ def make_app(settings: Settings) -> Celery:
         "health_check_interval": 2,
         "priority_steps": [0],
         "ack_emulation": False,
+        **options,
     }
-    tls = None
-    if url.startswith("sentinel://"):
-        found = SentinelUrl.parse(url)
-        login = f"{quote(found.username or '', '')}:{quote(found.password, '')}@" if found.password else ""
-        url = ";".join(f"sentinel://{login}{host}:{port}/{found.db}" for host, port in found.sentinels)
-        asking = {"password": found.sentinel_password, "socket_timeout": 0.5}
-        transport |= {"master_name": found.master, "sentinel_kwargs": asking}
-    elif url.startswith("rediss://"):
-        # Left alone, kombu accepts any certificate.
-        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED, **dict(parse_qsl(urlsplit(url).query))}
-        url = url.partition("?")[0]
-
-    app = Celery("tidewire", set_as_current=False, fixups=[])
+    app = _App("tidewire", set_as_current=False, fixups=[])
     app.conf.update(
         broker_read_url=url,  # these two outrank a CELERY_BROKER_URL meant for the user's own app
         broker_write_url=url,
@@ -60,8 +94,6 @@ def make_app(settings: Settings) -> Celery:
         task_publish_retry=False,
         worker_cancel_long_running_tasks_on_connection_loss=True,  # only quiets a warning: none acks late
         worker_disable_prefetch=True,
-        worker_hijack_root_logger=False,
-        worker_redirect_stdouts=False,
     )
     return app
 
@@ -103,9 +135,14 @@ class Sender:
                     offers = self._offers.get()
 
     def _send(self, producer: Any, id: str, priority: str) -> None:
-        """`send_task` without its routing, its result object and its declaring of the queue each time."""
-        amqp = self._app.amqp
-        message = amqp.create_task_message(
-            secrets.token_hex(16), TASK, (id,), ignore_result=True, argsrepr=f"('{id}',)", kwargsrepr="{}"
+        # A queue in Redis is a list, which needs no declaring. The two reprs spare Celery working them out.
+        self._app.send_task(
+            TASK,
+            (id,),
+            queue=priority,
+            producer=producer,
+            declare=[],
+            ignore_result=True,
+            argsrepr=f"('{id}',)",
+            kwargsrepr="{}",
         )
-        amqp.send_task_message(producer, TASK, message, queue=priority, declare=[], retry=False)
