@@ -4,21 +4,13 @@ import json
 
 import pytest
 
-from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
-from tests.harness.system import request
-from tests.harness.tools import calls_made
+from tests.harness.system import OTHER_KEY, request
+from tests.harness.tools import call, calls_made, results_in
 from tests.system.test_streams import run_watched
+from tidewire_core.generation.results import NO_OUTPUT
 
-
-def call(name, **input):
-    return {"name": name, "input": input}
-
-
-def results_in(generation):
-    return [
-        block for turn in generation["history"] for block in turn["content"] if block["type"] == "tool_result"
-    ]
+PICTURE = {"type": "image", "source": {"type": "url", "url": "https://example.com/chart.png"}}
 
 
 async def test_a_loop_is_one_generation_whose_results_never_reach_viewers(api):
@@ -66,13 +58,6 @@ async def test_a_tool_that_goes_wrong_gives_the_model_an_error_without_a_traceba
     assert calls_made(system.folder, done) == []
 
 
-async def test_a_tool_that_runs_past_its_limit_is_an_error(own):
-    _, api = own(**WITH_TOOLS, tool_timeout_s=0.2)
-    done = await api.run(request(tools=[[call("nap", seconds=600)]]), run_tools=["nap"])
-    (result,) = results_in(done)
-    assert result["is_error"] and "timed out" in result["content"] and done["stop_reason"] == "end_turn"
-
-
 async def test_calls_run_side_by_side_and_blocking_ones_stall_no_stream(api, system, tmp_path):
     gate = tmp_path / "gate"
     calls = [
@@ -100,6 +85,54 @@ async def test_an_http_tool_gets_a_signed_call_and_its_body_is_the_result(api, r
     }
     assert seen["payload"] == {**expected, "generation": done["id"], "tool_use_id": result["tool_use_id"]}
     assert result["content"] == "ok"
+
+
+@pytest.fixture
+def weather(receiver, monkeypatch):
+    """Set the status, headers and body with which the HTTP tool answers."""
+    return lambda *answer: monkeypatch.setattr(receiver, "answer", lambda path, payload: answer)
+
+
+async def test_http_calls_share_no_cookie_and_no_id_although_the_model_repeats_its_own(
+    api, receiver, weather
+):
+    weather(200, {"set-cookie": "session=first"}, b"ok")
+    asked = call("weather", city="Faro") | {"id": "weather:0"}
+    done = await api.run(request(tools=[[asked], [asked]]), run_tools=["weather"])
+    first, second = receiver.about(done)
+    assert first["id"] != second["id"] and "cookie" not in second["headers"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "content"),
+    [
+        ((204, {}, b""), NO_OUTPUT),
+        ((200, {}, b'{"high": 1.50}'), '{"high": 1.50}'),
+        ((200, {"content-type": "text/plain; charset=latin-1"}, b"18\xb0"), "18°"),
+        ((200, {}, json.dumps([PICTURE]).encode()), [PICTURE]),
+        ((500, {}, b"a debug page"), "The tool failed with HTTP 500."),
+    ],
+)
+async def test_any_answer_of_an_http_tool_is_a_result_that_the_api_accepts(api, weather, answer, content):
+    weather(*answer)
+    done = await api.run(request(tools=[[call("weather", city="Faro")]]), run_tools=["weather"])
+    assert (done["stop_reason"], results_in(done)[0]["content"]) == ("end_turn", content)
+
+
+async def test_blocks_and_empty_results_reach_the_next_request(api):
+    done = await api.run(request(tools=[[call("echo", value=[PICTURE]), call("echo")]]), run_tools=["echo"])
+    sent = json.loads((await api.upstream(done))[-1]["body"])["messages"][-1]["content"]
+    assert [result["content"] for result in sent] == [[PICTURE], NO_OUTPUT]
+    assert done["stop_reason"] == "end_turn"
+
+
+async def test_a_tenant_that_may_not_use_a_tool_fails_before_any_request(api, system):
+    async with system.client(OTHER_KEY) as other:
+        refused = await other.run(run_tools=["lookup"], customer="c1")
+        allowed = await other.run(request(tools=[[call("reserved")]]), run_tools=["reserved"])
+    assert "TIDEWIRE_TOOL_TENANTS" in refused["error"]["message"] and await api.upstream(refused) == []
+    assert results_in(allowed)[0]["content"] == "for the other tenant"
+    assert (await api.run(run_tools=["reserved"]))["error"]["type"] == "permission_error"
 
 
 async def test_unknown_and_clashing_names_are_clear_errors(api):

@@ -81,13 +81,15 @@ class Tool(ABC):
 
 def failure_of(error: BaseException, tool: str, generation: str | None) -> ToolFailed:
     """What the model is told of an exception from a tool's own code."""
-    if isinstance(error, ToolError | ToolFailed):
+    if isinstance(error, ToolFailed) and not error.__cause__:
+        return error
+    if isinstance(error, ToolError):
         return ToolFailed(as_content(str(error)[:MAX_ERROR_CHARS], is_error=True))
     # An exception's text may hold a credential or quote the conversation, so only a debug log has it.
     kind = type(error).__name__
     log.warning("tool raised", generation=generation, tool=tool, error=kind, traceback=_traceback(error))
     log.debug("tool's exception", generation=generation, tool=tool, text=repr(error))
-    return ToolFailed(f"The tool failed with {kind}.")
+    return error if isinstance(error, ToolFailed) else ToolFailed(f"The tool failed with {kind}.")
 
 
 def _traceback(error: BaseException) -> str:

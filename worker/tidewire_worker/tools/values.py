@@ -3,6 +3,7 @@
 Reading a generator or a lazy query runs the tool's own code, so this is done where the tool ran.
 """
 
+import json
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,27 +16,27 @@ from tidewire_worker.tools.base import ToolFailed
 
 
 def to_value(result: object) -> Any:
-    if not isinstance(result, Iterator):
+    if not isinstance(result, Iterator | list):
         return _jsonable(result)
-    yielded = _Yielded()
+    read = _Items()
     for item in result:
-        yielded.add(item)
-    return yielded.items
+        read.add(item)
+    return read.items
 
 
 async def read_async(result: AsyncIterable[object]) -> Any:
-    yielded = _Yielded()
+    read = _Items()
     async for item in result:
-        yielded.add(item)
-    return yielded.items
+        read.add(item)
+    return read.items
 
 
 def from_bytes(data: bytes, encoding: str = "utf-8") -> Any:
     return block_of_file(data) or data.decode(encoding, errors="replace").removeprefix("\ufeff")
 
 
-class _Yielded:
-    """What a generator has given so far. The limit on a result also stops one that never ends."""
+class _Items:
+    """The items read so far. The limit on a result also stops a generator that never ends."""
 
     def __init__(self) -> None:
         self.items: list[Any] = []
@@ -52,9 +53,10 @@ def _jsonable(result: object) -> Any:
     if isinstance(result, bytes | bytearray):
         return from_bytes(bytes(result))
     try:
-        return pydantic_core.to_jsonable_python(result, fallback=_simpler)
-    except ValueError:
-        raise ToolFailed("The tool ran, but its result can't be written as JSON.") from None
+        value = pydantic_core.to_jsonable_python(result, fallback=_simpler)
+        return json.loads(json.dumps(value), parse_constant=str)  # JSON has no NaN or Infinity
+    except ValueError as error:
+        raise ToolFailed("The tool ran, but its result can't be written as JSON.") from error
 
 
 def _simpler(unknown: object) -> object:
