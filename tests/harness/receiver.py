@@ -38,8 +38,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         payload = Webhook(WEBHOOK_SECRET).verify(body, dict(self.headers))
-        self.server.received.append({"path": self.path, "payload": payload, "id": self.headers["webhook-id"]})
-        status, headers, reply = self.server.answer(self.path, payload)
+        answer, id = self.server.answer, self.headers["webhook-id"]
+        heard = {name.lower(): value for name, value in self.headers.items()}
+        self.server.received.append({"path": self.path, "payload": payload, "id": id, "headers": heard})
+        status, headers, reply = answer(self.path, payload)
         self.send_response(status)
         for name, value in {**headers, "content-length": len(reply)}.items():
             self.send_header(name, value)
