@@ -64,6 +64,8 @@ TEMPLATES = {
     # Webhooks and batches.
     "webhooks": "webhooks",  # zset id -> next try
     "webhook": "webhook:{id}",  # hash: what to deliver; until delivered, or 2 days
+    "webhook_line": "webhook-line:{tenant}",  # zset id -> since when it has been due; until it is taken
+    "webhook_lines": "webhook-lines",  # zset tenant -> when its line was last served; while it has one
     "batchable": "batchable:{kind}",  # zset id -> order
     "batch_kinds": "batchable",  # set of the kinds that have generations waiting
     "batches": "batches",  # zset tag -> next step
