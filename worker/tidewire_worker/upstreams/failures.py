@@ -1,50 +1,148 @@
-"""Class upstream's errors, whether they come as a status or as an event. No I/O."""
+"""Class upstream's errors, whether they come as a status or as an event, in anyone's shape. No I/O.
+
+Each error is given the HTTP status that it stands for, and that status decides whether to try again.
+"""
 
 import contextlib
+import html
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+import httpx
+
 from tidewire.errors import STATUS_OF_TYPE, type_of_status
-from tidewire.protocol.jsonio import parse
+from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire_core.generation.recovery import Failure
 
 _MESSAGE_CHARS = 2000
+_DETAILS_BYTES = 8 * 1024
+_MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+_WRAPPERS = ("error", "errors", "detail")
+_WORDS = ("message", "Message", "msg", "error_description", "error", "detail", "title")
+_CODES = ("code", "status", "status_code", "statusCode", "type", "__type")
+
+# What other providers call their errors, in lower case, and the status that each stands for.
+_STATUS_OF_NAME = STATUS_OF_TYPE | {
+    # Amazon Bedrock
+    "validationexception": 400,
+    "accessdeniedexception": 403,
+    "resourcenotfoundexception": 404,
+    "modeltimeoutexception": 408,
+    "throttlingexception": 429,
+    "servicequotaexceededexception": 429,
+    "internalserverexception": 500,
+    "modelerrorexception": 500,
+    "modelstreamerrorexception": 500,
+    "modelnotreadyexception": 529,
+    "serviceunavailableexception": 529,
+    # Google
+    "invalid_argument": 400,
+    "failed_precondition": 400,
+    "unauthenticated": 401,
+    "permission_denied": 403,
+    "not_found": 404,
+    "resource_exhausted": 429,
+    "internal": 500,
+    "deadline_exceeded": 504,
+    "unavailable": 529,
+    # OpenAI, and the servers that follow it
+    "context_length_exceeded": 400,
+    "exceed_context_size_error": 400,
+    "content_filter": 400,
+    "invalid_api_key": 401,
+    "insufficient_quota": 402,
+    "model_not_found": 404,
+    "rate_limit_exceeded": 429,
+    "server_error": 500,
+    "server_is_overloaded": 529,
+}
 
 
 def of_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     try:
-        error = parse(body)["error"]
-    except (ValueError, KeyError, TypeError):
-        error = None  # a 413, or a proxy's own page
-    failure = of_error(error, status)
+        data = parse(body)
+    except ValueError:  # a 413, or a proxy's own page
+        data = body.decode(errors="replace")
+    failure = of_error(data, status, name=headers.get("x-amzn-errortype", "").partition(":")[0])
     failure.retry_after = _retry_after(headers)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         failure.retryable = verdict == "true"
     return failure
 
 
-def of_error(error: Any, status: int | None = None) -> Failure:
-    """An error without a status is classed by the status that its type stands for."""
-    error = error if isinstance(error, dict) else {}
-    kind, message, details = error.get("type"), error.get("message"), error.get("details")
-    if not isinstance(kind, str):
-        kind = type_of_status(status or 500)
-    if not isinstance(message, str):
-        message = f"Upstream answered with HTTP {status}." if status else "Upstream sent an error."
-    status = status or STATUS_OF_TYPE.get(kind, 500)
-    spent = isinstance(details, dict) and str(details.get("error_code")).endswith("spend_limit_reached")
-    retryable = not spent and (status in (408, 409, 429) or status >= 500)
-    overload = retryable and (status in (429, 529) or kind == "overloaded_error")
-    return Failure("refused", kind[:100], message[:_MESSAGE_CHARS], retryable, overload)
+def of_error(data: Any, status: int | None = None, *, name: str = "") -> Failure:
+    """`data` is the whole body or event. An error that nothing classes is not tried again."""
+    layers = _layers(data)
+    error = layers[-1] if layers else {}
+    codes = [name, *(layer.get(field) for layer in reversed(layers) for field in _CODES)]
+    stands_for = _status_meant(codes, status)
+    if layers and layers[0].get("type") == "error" and len(layers) > 1 and isinstance(error.get("type"), str):
+        # Anthropic's own shape keeps its type, and a new type is taken for a fault of the server.
+        kind, stands_for = error["type"][:100], stands_for or 500
+    else:
+        kind = type_of_status(stands_for or 500)
+
+    details = error.get("details")
+    if not isinstance(details, dict) or len(dumps(details)) > _DETAILS_BYTES:
+        details = None
+    spent = details is not None and str(details.get("error_code")).endswith("spend_limit_reached")
+    retryable = not spent and stands_for is not None and (stands_for in (408, 409, 429) or stands_for >= 500)
+    overload = retryable and (stands_for in (429, 529) or kind == "overloaded_error")
+    message = _words(data, layers) or (
+        f"Upstream answered with HTTP {status}." if status else "Upstream sent an error."
+    )
+    return Failure("refused", kind, message[:_MESSAGE_CHARS], retryable, overload)
 
 
 def of_network(error: BaseException) -> Failure:
-    # The exception's own text can hold the URL, and with it a proxy's password.
-    cause = type(error.__cause__ or error).__name__
-    return Failure("broken", "upstream_connection_error", f"The connection to upstream failed ({cause}).")
+    # Our transport's sentences hold no URL. Any other exception's text might, and with it a proxy's password.
+    said = str(error) if isinstance(error, httpx.TransportError) else ""
+    cause = said.rstrip(".") or type(error.__cause__ or error).__name__
+    return Failure("broken", "upstream_connection_error", f"The connection to upstream failed: {cause}.")
+
+
+def unfit(reason: str) -> Failure:
+    """The route can't carry this request, which was therefore never sent."""
+    return Failure("unfit", "invalid_request_error", reason, retryable=False)
+
+
+def _layers(data: Any) -> list[Json]:
+    """The objects that an error is wrapped in, outermost first."""
+    if isinstance(data, list) and data:
+        data = data[0]
+    if not isinstance(data, dict):
+        return []
+    inner = (_layers(data.get(field)) for field in _WRAPPERS)
+    return [data, *next(filter(None, inner), [])]
+
+
+def _status_meant(codes: list[Any], status: int | None) -> int | None:
+    """A body can say more than its status: gateways answer 500 for what the model's server refused."""
+    named = [_STATUS_OF_NAME[word] for code in codes if (word := str(code).lower()) in _STATUS_OF_NAME]
+    numbered = [int(code) for code in codes if re.fullmatch(r"[45][0-9][0-9]", str(code))]
+    meant = next(iter(named + numbered), None)
+    if status is None or status < 300:
+        return meant
+    # A refusal stays one, unless its body names a quota or, as in Bedrock's 424, a fault of the model.
+    if meant and (status >= 500 or status == 424 or meant in (402, 429, 529)) and status != 529:
+        return meant
+    return status
+
+
+def _words(data: Any, layers: list[Json]) -> str:
+    for layer in reversed(layers):
+        for field in _WORDS:
+            if isinstance(words := layer.get(field), str) and words.strip():
+                return words
+    if not isinstance(data, str):
+        return dumps(data).decode() if data else ""
+    if data.lstrip().startswith("<"):
+        data = html.unescape(_MARKUP.sub(" ", data))
+    return " ".join(data.split())
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

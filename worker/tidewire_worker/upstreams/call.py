@@ -1,0 +1,100 @@
+"""One HTTP request to an upstream, and the reading of its answer as Messages events."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import httpx
+
+from tidewire.protocol.jsonio import dumps, loads
+from tidewire_core.generation.recovery import Failure
+from tidewire_worker.http.body import Body
+from tidewire_worker.http.client import NETWORK_ERRORS, read_at_most
+from tidewire_worker.upstreams import failures
+from tidewire_worker.upstreams.credentials import Credentials
+from tidewire_worker.upstreams.dialects import Outgoing
+
+_ERROR_BYTES = 64 * 1024
+_REQUEST_ID_HEADERS = ("request-id", "x-amzn-requestid", "x-request-id", "apim-request-id")
+_FIXED_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tidewire"}
+# A shorter key is a placeholder, such as "none", and hiding it would only garble the error.
+_SHORTEST_SECRET = 8
+_HIDDEN = "[key]"
+
+_parse_url = lru_cache(maxsize=256)(httpx.URL)
+
+
+class Call:
+    """It is sent once. `model` is the model's name at this upstream."""
+
+    def __init__(
+        self,
+        transport: httpx.AsyncBaseTransport,
+        credentials: Credentials,
+        outgoing: Outgoing,
+        connect_timeout_s: float,
+        model: str = "",
+    ) -> None:
+        self.model = model
+        self.request_id: str | None = None
+        self._transport = transport
+        self._credentials = credentials
+        self._outgoing = outgoing
+        self._connect_timeout_s = connect_timeout_s
+
+    async def send(self) -> httpx.Response:
+        """Returns once the response's headers are in. The caller closes it, and watches for silence."""
+        outgoing = self._outgoing
+        self._outgoing = outgoing._replace(body=b"")  # A long answer shouldn't keep its prompt in memory.
+        url = _parse_url(outgoing.url)
+        # Given a stream, httpx takes the headers as they are.
+        request = httpx.Request(
+            outgoing.method,
+            url,
+            headers={
+                "host": url.netloc.decode(),
+                **_FIXED_HEADERS,
+                **outgoing.headers,
+                **self._credentials.headers,
+            },
+            stream=httpx.ByteStream(outgoing.body),
+            extensions={"timeout": {"connect": self._connect_timeout_s}},
+        )
+        request.read()
+        await self._credentials.authorize(request, outgoing.body)
+        response = await self._transport.handle_async_request(request)
+        self.request_id = next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
+        return response
+
+    async def failure_in(self, response: httpx.Response) -> Failure:
+        body = await read_at_most(response, _ERROR_BYTES)
+        # This comes before the message is cut to length, which could leave half of a key.
+        text = self.without_secrets(body.decode(errors="replace"))
+        return self._scrub(failures.of_response(response.status_code, response.headers, text.encode()))
+
+    async def stream_to(self, body: Body, sink: Callable[[bytes], bool]) -> bool:
+        """As `Body.stream_to`, but `sink` gets Messages events whatever upstream speaks."""
+        try:
+            if (translator := self._outgoing.translator) is None:
+                return await body.stream_to(sink)
+            try:
+                if await body.stream_to(lambda chunk: sink(translator.feed(chunk))):
+                    return True
+            except NETWORK_ERRORS:
+                if not translator.finished:
+                    raise
+            return sink(translator.end())
+        except Failure as failure:
+            raise self._scrub(failure) from None
+
+    def without_secrets(self, text: str) -> str:
+        """Some servers quote the key that they refused, or every header of the request."""
+        for secret in self._credentials.secrets:
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, _HIDDEN)
+        return text
+
+    def _scrub(self, failure: Failure) -> Failure:
+        failure.type, failure.message = map(self.without_secrets, (failure.type, failure.message))
+        if failure.details:
+            failure.details = loads(self.without_secrets(dumps(failure.details).decode()).encode())
+        return failure

@@ -1,0 +1,65 @@
+"""The upstreams of this worker, and which of them a generation may use."""
+
+from tidewire_core.generation.plan import ApiHeaders, Plan, Route
+from tidewire_core.service.settings import Settings
+from tidewire_core.service.upstreams import UpstreamConfig, load_upstreams
+from tidewire_worker.http.transport import Transport
+from tidewire_worker.upstreams.call import Call
+from tidewire_worker.upstreams.credentials import credentials_for
+from tidewire_worker.upstreams.dialects import Outgoing, dialect_for
+
+
+def check_upstreams(settings: Settings) -> None:
+    """Stop a worker's start-up if the file is bad, or a key or a cloud's credentials can't be found."""
+    for name, config in load_upstreams(settings).upstreams.items():
+        credentials_for(name, config, settings).check()
+
+
+class Upstream:
+    """One entry of the file, with its credentials."""
+
+    def __init__(self, name: str, config: UpstreamConfig, settings: Settings, transport: Transport) -> None:
+        self.name = name
+        self.config = config
+        self.dialect = dialect_for(config)
+        self._credentials = credentials_for(name, config, settings)
+        self._transport = transport
+        self._connect_timeout_s = settings.connect_timeout_s
+
+    def call(self, outgoing: Outgoing, model: str = "") -> Call:
+        headers = outgoing.headers | self.config.headers
+        if "anthropic-beta" in outgoing.headers.keys() & self.config.headers.keys():
+            betas = f"{outgoing.headers['anthropic-beta']},{headers['anthropic-beta']}".split(",")
+            headers["anthropic-beta"] = ",".join(dict.fromkeys(beta.strip() for beta in betas))
+        outgoing = outgoing._replace(headers=headers)
+        return Call(self._transport, self._credentials, outgoing, self._connect_timeout_s, model)
+
+
+class Router:
+    """A route's credential is the name of its upstream."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.file = load_upstreams(settings)
+        self.routing = self.file.routing
+        self._transport = Transport()
+        self.upstreams = {
+            name: Upstream(name, config, settings, self._transport)
+            for name, config in self.file.upstreams.items()
+        }
+
+    def routes(self, plan: Plan) -> list[Route]:
+        """In the order in which to try them. Raises a TidewireError if the tenant has no upstream."""
+        return [Route(name, model) for name in self.file.names_for(plan.tenant) for model in plan.models]
+
+    def is_last_resort(self, route: Route) -> bool:
+        """Whether it leads to another provider's model, which can't go on with text that Claude began."""
+        return self.file.upstreams[route.credential].type == "openai"
+
+    def prepare(self, route: Route, headers: ApiHeaders, body: bytes) -> Call:
+        """`body` asks for the route's model. Raises an `unfit` Failure if the route can't carry it."""
+        upstream = self.upstreams[route.credential]
+        outgoing = upstream.dialect.messages(route.model, headers, body)
+        return upstream.call(outgoing, upstream.config.model_name(route.model))
+
+    async def close(self) -> None:
+        await self._transport.aclose()
