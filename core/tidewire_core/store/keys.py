@@ -49,17 +49,15 @@ TEMPLATES = {
     "failures": "failures",  # list of the latest failures, for `tidewire status`; 1 day
     # Customers. An account is "tenant:customer".
     "limits": "limits:{account}",  # hash; kept until cleared
-    "account": "account:{account}",  # hash: running and reserved; each goes at zero
+    "account": "account:{account}",  # hash: running, reserved and reserved_usd; each goes at zero
     "spent": "spent:{day}:{account}",  # string: tokens that day; 2 days
-    "usage": "usage:{day}:{account}",  # hash "model\nfield" -> count; 400 days. No customer: the tenant.
+    "usage": "usage:{day}:{account}",  # hash "model\nfield" -> count, of format 1 only; 400 days
     "meter": "meter:{day}:{tenant}",  # zset of usage rows; 400 days, or until the database has them
     "meter_head": "meter-head:{day}:{tenant}",  # hash: that set's part and revision; with it
     "meter_days": "meter-days",  # zset "day:tenant" -> day, for each such set
-    "meter_upgrade": "meter-upgrade:{tenant}",  # string; while format 1 usage is being converted
     "spent_usd": "spent-usd:{day}:{account}",  # string: nanodollars that day; 2 days
     "group_limit": "group-limit:{tenant}:{name}",  # hash: usd and spent; until cleared
     "group_reserved": "group-reserved:{tenant}",  # hash group -> nanodollars; each goes at zero
-    "reservations": "reservations",  # hash id -> what it has reserved, and from whom; until its release
     "parked_customers": "parked-customers:{tenant}",  # set of the customers that have a `parked` key
     # Webhooks and batches.
     "webhooks": "webhooks",  # zset id -> next try

@@ -27,6 +27,7 @@ _HELPERS = (
     "base",
     "indexes",
     "frames",
+    "usage",
     "accounts",
     "pace",
     "lanes",
