@@ -2,18 +2,39 @@
 
 import asyncio
 from datetime import date
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from tidewire_api import schemas
 from tidewire_api.context import context_of
 from tidewire_api.http import read_object, reply
-from tidewire_core.control import takeover
+from tidewire_core.control import takeover, usage
 from tidewire_core.generation.options import Name
 from tidewire_core.store import accounts, ending
-from tidewire_core.store.accounts import Limits
+from tidewire_core.store.accounts import GroupLimits, Limits
+from tidewire_core.store.meter import Dimension, Question
 
 router = APIRouter(prefix="/v1", tags=["volume"])
+
+
+# A name may hold slashes, so this has to come before the route that would take "/limits" for a part of it.
+@router.get("/groups/{name:path}/limits", response_model=GroupLimits)
+async def get_group_limits(request: Request, name: Name) -> Response:
+    context = context_of(request)
+    return reply(dict(await accounts.get_group_limits(context.store, context.tenant(request), name)))
+
+
+@router.put(
+    "/groups/{name:path}/limits", response_model=GroupLimits, openapi_extra=schemas.takes(GroupLimits)
+)
+async def set_group_limits(request: Request, name: Name) -> Response:
+    """The limit covers what the group has already cost, too."""
+    context = context_of(request)
+    tenant = context.tenant(request)
+    limits = GroupLimits.check((await read_object(request)).values)
+    await usage.set_group_limits(context.store, None, tenant, name, limits)
+    return reply(dict(limits))
 
 
 @router.get("/groups/{name:path}", response_model=schemas.Group)
@@ -40,7 +61,7 @@ async def get_limits(request: Request, id: Name) -> Response:
 
 @router.put("/customers/{id:path}/limits", response_model=Limits, openapi_extra=schemas.takes(Limits))
 async def set_limits(request: Request, id: Name) -> Response:
-    """Replaces all three limits, at once and for every worker."""
+    """Replaces all of the customer's limits, at once and for every worker."""
     context = context_of(request)
     tenant = context.tenant(request)
     limits = Limits.check((await read_object(request)).values)
@@ -50,8 +71,26 @@ async def set_limits(request: Request, id: Name) -> Response:
 
 @router.get("/usage")
 async def get_usage(
-    request: Request, customer: Name | None = None, since: date | None = None, until: date | None = None
+    request: Request,
+    customer: Name | None = None,
+    group: Name | None = None,
+    since: date | None = None,
+    until: date | None = None,
+    group_by: Dimension | None = None,
+    limit: Annotated[int | None, Query(ge=1)] = None,
 ) -> Response:
-    """Totals, and the same by UTC day and model."""
+    """Totals, and rows by UTC day and model, or by `group_by` with the dearest first."""
     context = context_of(request)
-    return reply(await accounts.usage(context.store, context.tenant(request), customer, since, until))
+    by: tuple[Dimension, ...] = (group_by,) if group_by else ("day", "model")
+    question = Question(context.tenant(request), usage.days_between(since, until), by, customer, group)
+    sums = await usage.add_up(context.store, None, question)
+    order = usage.dearest_first(sums) if group_by else sorted(sums)
+    return reply(
+        {
+            "customer": customer,
+            "group": group,
+            **usage.present(usage.total_of(sums)),
+            "data": [usage.present(sums[names], zip(by, names, strict=True)) for names in order[:limit]],
+            "has_more": limit is not None and len(order) > limit,
+        }
+    )

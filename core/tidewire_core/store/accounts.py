@@ -1,23 +1,20 @@
-"""Customers' limits, and the usage meter that `lua/accounts.lua` writes."""
+"""The limits of customers and groups, which `lua/accounts.lua` enforces."""
 
-import asyncio
-import re
-import time
-from collections import Counter, defaultdict
-from datetime import date, timedelta
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from tidewire.errors import TidewireError
-from tidewire.protocol.jsonio import Json
-from tidewire_core.generation.options import DAY, Strict
+from tidewire.errors import InvalidRequest, TidewireError
+from tidewire_core.generation.charges import NANODOLLARS, nanodollars
+from tidewire_core.generation.options import Strict
 from tidewire_core.generation.plan import Plan
-from tidewire_core.generation.usage import TOKEN_FIELDS
 from tidewire_core.store.store import Store, as_dict
 
-USAGE_DAYS = 400
-_METERED = (*TOKEN_FIELDS, "estimated_tokens", "batch_tokens", "attempts")
-_EPOCH = date(1970, 1, 1)
+EVERY_CUSTOMER = "*"
+_RESERVED_RETRY_S = 2
+_UNPARKED_AT_ONCE = 100
+
+Dollars = Annotated[float, Field(ge=0, le=10**9)]
 
 
 class Limits(Strict):
@@ -26,57 +23,82 @@ class Limits(Strict):
     max_concurrent: int | None = Field(default=None, ge=0, le=10**9)
     max_queued: int | None = Field(default=None, ge=0, le=10**9)
     tokens_per_day: int | None = Field(default=None, ge=0, le=10**13)
+    usd_per_day: Dollars | None = None
 
 
-def budget_error(plan: Plan, details: list[int]) -> TidewireError:
-    """Explain what Lua's `budget_refusal` gave."""
-    limit, resets_ms = details
-    message = (
-        f"customer: this request may use {plan.reserve} tokens, more than is left of its "
-        f"tokens_per_day of {limit}. The budget resets at 00:00 UTC; or lower max_tokens."
-    )
-    return TidewireError("budget_limit_error", message, retry_after=resets_ms / 1000)
+class GroupLimits(Strict):
+    """The most that the whole group may cost. Null is no limit."""
+
+    usd: Dollars | None = None
 
 
 async def get_limits(store: Store, tenant: str, customer: str) -> Limits:
     stored = await store.link.call("HGETALL", store.keys("limits", account=f"{tenant}:{customer}"))
-    return Limits(**{name: int(value) for name, value in as_dict(stored).items()})
+    limits: dict[str, Any] = {name: int(value) for name, value in as_dict(stored).items()}
+    if "usd_per_day" in limits:
+        limits["usd_per_day"] /= NANODOLLARS
+    return Limits(**limits)
 
 
 async def set_limits(store: Store, tenant: str, customer: str, limits: Limits) -> None:
-    account = f"{tenant}:{customer}"
-    await store.run(
-        "set_limits", {"account": account, "limits": limits.model_dump(exclude_none=True)}, durable=True
-    )
-    if customer != "*":
-        await store.run("unpark", {"account": account})
-        return
-    stem = store.keys("parked", account=f"{tenant}:")
-    pattern, position = re.sub(rb"([*?\[\\])", rb"\\\1", stem) + b"*", b""
-    while position != b"0":
-        position, keys = await store.link.call("SCAN", position or 0, "MATCH", pattern, "COUNT", 2000)
-        for key in keys:
-            await store.run("unpark", {"account": f"{tenant}:{key.removeprefix(stem).decode()}"})
+    values = limits.model_dump(exclude_none=True)
+    if limits.usd_per_day is not None:
+        values["usd_per_day"] = _exact(limits.usd_per_day)
+    await store.run("set_limits", {"account": f"{tenant}:{customer}", "limits": values}, durable=True)
+
+    affected = [customer]
+    if customer == EVERY_CUSTOMER:
+        parked = await store.bulk_link.call("SMEMBERS", store.keys("parked_customers", tenant=tenant))
+        affected = [name.decode() for name in parked]
+    for start in range(0, len(affected), _UNPARKED_AT_ONCE):
+        await store.run(
+            "unpark", {"tenant": tenant, "customers": affected[start : start + _UNPARKED_AT_ONCE]}
+        )
 
 
-async def usage(
-    store: Store, tenant: str, customer: str | None, since: date | None, until: date | None
-) -> Json:
-    account = f"{tenant}:{customer}" if customer else tenant
-    tomorrow = int(time.time() // DAY) + 1  # Redis's clock may be ahead of ours
-    first = max(tomorrow - USAGE_DAYS - 1, ((since or date.min) - _EPOCH).days)
-    days = range(first, min(tomorrow, ((until or date.max) - _EPOCH).days) + 1)
-    stored = await asyncio.gather(
-        *(store.link.call("HGETALL", store.keys("usage", day=d, account=account)) for d in days)
-    )
-    rows: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for day, flat in zip(days, stored, strict=True):
-        for field, count in as_dict(flat).items():
-            model, name = field.split("\n")
-            rows[(_EPOCH + timedelta(day)).isoformat(), model][name] = int(count)
-    data = [{"day": day, "model": model, **_all_of(counts)} for (day, model), counts in sorted(rows.items())]
-    return {"customer": customer, **_all_of(sum(rows.values(), Counter())), "data": data}
+async def get_group_limits(store: Store, tenant: str, group: str) -> GroupLimits:
+    usd = await store.link.call("HGET", store.keys("group_limit", tenant=tenant, name=group), "usd")
+    return GroupLimits(usd=None if usd is None else int(usd) / NANODOLLARS)
 
 
-def _all_of(counts: Counter[str]) -> Json:
-    return {name: counts[name] for name in _METERED}
+async def set_group_limits(
+    store: Store, tenant: str, group: str, limits: GroupLimits, *, spent_before: int, day: int
+) -> None:
+    """`spent_before` is the nanodollars that the group cost on the days before `day`."""
+    usd = None if limits.usd is None else _exact(limits.usd)
+    params = {"tenant": tenant, "group": group, "usd": usd, "spent_before": spent_before, "day": day}
+    await store.run("set_group_limit", params, durable=True)
+
+
+def _exact(usd: float) -> str:
+    """Nanodollars as text, which Lua stores without rounding."""
+    return str(nanodollars(usd))
+
+
+def budget_error(plan: Plan, details: list[Any]) -> TidewireError:
+    """Explain what Lua's `budget_refusal` gave."""
+    cause, name, limit, spent, to_midnight_ms = details
+    name = name.decode()
+    daily = name != "usd"
+    owner = "customer" if daily else "group"
+    if cause == b"unpriced":
+        return InvalidRequest(
+            f"model: {plan.unpriced} has no price, so the {owner}'s limit {name} can't count it. "
+            "Give it one under [prices] in the TIDEWIRE_UPSTREAMS file, or use another model."
+        )
+    if name == "tokens_per_day":
+        needed, limit, spent = f"{plan.reserve} tokens", str(limit), str(spent)
+    else:
+        needed, limit, spent = map(_in_dollars, (plan.reserve_usd, limit, spent))
+    problem = f"{owner}: this request may use {needed}, and {spent} of its {name} limit of {limit} is spent."
+    if cause == b"reserved":
+        advice, retry_after = "Unfinished work has reserved the rest; try again shortly.", _RESERVED_RETRY_S
+    elif daily:
+        advice, retry_after = "The budget resets at 00:00 UTC; or lower max_tokens.", to_midnight_ms / 1000
+    else:
+        advice, retry_after = "Raise the limit, or lower max_tokens.", None
+    return TidewireError("budget_limit_error", f"{problem} {advice}", retry_after=retry_after)
+
+
+def _in_dollars(amount: int) -> str:
+    return "$" + f"{amount / NANODOLLARS:.9f}".rstrip("0").rstrip(".")
