@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Annotated, Literal, ParamSpec
 import typer
 
 from tidewire.errors import SetupError, TidewireError
+from tidewire.protocol.jsonio import Json
 from tidewire_cli.children import TIDEWIRE, Children
 from tidewire_core.service.settings import Settings, load_settings
 
@@ -184,8 +186,8 @@ def ask(
     max_tokens: Annotated[int, typer.Option(min=1)] = 4096,
     tool: Annotated[list[str] | None, typer.Option(help="A tool for the worker to run; repeatable.")] = None,
 ) -> None:
-    """Stream an answer to the terminal. Ctrl-C cancels it."""
-    from tidewire.client import Client
+    """Stream an answer to the terminal, and ask about tools that need approval. Ctrl-C cancels it."""
+    from tidewire import Client
     from tidewire_cli.dev import DEMO_MODEL
     from tidewire_cli.terminal import show
 
@@ -197,7 +199,7 @@ def ask(
     with Client(*_server(), retry_s=10) as client:
         id = client.create(request, run_tools=tool or [])["id"]
         try:
-            raise typer.Exit(0 if show(client, id, holds_back=False) else 1)
+            raise typer.Exit(0 if show(client, id, asks=True) else 1)
         except KeyboardInterrupt:
             client.cancel(id)
             raise
@@ -206,7 +208,7 @@ def ask(
 @command
 def watch(id: str) -> None:
     """Stream a generation to the terminal, from its start."""
-    from tidewire.client import Client
+    from tidewire import Client
     from tidewire_cli.terminal import show
 
     with Client(*_server(), retry_s=10) as client:
@@ -229,28 +231,56 @@ def submit(
         int | None, typer.Option(min=1, help="The most unfinished generations at once.")
     ] = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run earlier failures again.")] = False,
+    max_usd: Annotated[
+        float | None, typer.Option(min=0, help="The most that the group may cost, earlier runs included.")
+    ] = None,
+    retention: Annotated[
+        float | None, typer.Option(min=1, help="Seconds for which the server keeps each result.")
+    ] = None,
 ) -> None:
     """Run a file of requests as a group. Run it again to resume; nothing is paid for twice."""
-    from tidewire.client import AsyncClient
-    from tidewire_cli.submit import Submission, check_file
-    from tidewire_cli.terminal import note
+    from tidewire import AsyncClient
+    from tidewire_cli.submit.files import check_file
+    from tidewire_cli.submit.submission import Submission
 
     if output.resolve() == file.resolve():
         raise SetupError("--output must not be the input file.")
+    if max_usd is not None and not math.isfinite(max_usd):
+        raise SetupError("--max-usd must be a number of dollars.")
     digests = check_file(file, priority.value)
     group = group or "submit-" + hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:12]
-    options = {"priority": priority.value, "group": group, "customer": customer}
+    options: Json = {"priority": priority.value, "group": group, "customer": customer}
+    if retention is not None:
+        options["retention"] = retention
     window = window or (100_000 if priority == Priority.batch else 2000)
 
-    async def run() -> int:
+    async def run() -> bool:
         async with AsyncClient(*_server()) as client:
-            counts = await Submission(client, options, window, retry_failed=retry_failed).run(
-                file, digests, output
-            )
-        note(f"Group {group}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
-        return counts["completed"]
+            submission = Submission(client, options, window, retry_failed=retry_failed)
+            if max_usd is not None:
+                await submission.limit_to(max_usd)
+            return await submission.run(file, digests, output)
 
-    raise typer.Exit(0 if asyncio.run(run()) == len(digests) else 1)
+    raise typer.Exit(0 if asyncio.run(run()) else 1)
+
+
+@command
+def usage(
+    by: Annotated[Literal["customer", "model", "day", "group"], typer.Option(help="A row for each.")] = "day",
+    since: Annotated[str | None, typer.Option(help="The first UTC day, as YYYY-MM-DD.")] = None,
+    until: Annotated[str | None, typer.Option(help="The last UTC day.")] = None,
+    customer: str | None = None,
+    group: str | None = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most rows to show.")] = 50,
+) -> None:
+    """Show tokens and dollars, dearest first."""
+    from tidewire import Client
+    from tidewire_cli.usage import show_usage
+
+    asked = {"since": since, "until": until, "customer": customer, "group": group, "limit": limit}
+    params = {"group_by": by} | {name: value for name, value in asked.items() if value is not None}
+    with Client(*_server(), retry_s=10) as client:
+        show_usage(client.request("GET", "/v1/usage", params=params), by)
 
 
 @command

@@ -1,0 +1,1 @@
+"""`tidewire submit`: run a file of requests as a group."""
