@@ -24,7 +24,9 @@ def unfold(draft: Draft) -> list[Json]:
 def _unfold_block(index: int, block: Block) -> list[Json]:
     start, piece, is_open = block.build(), "", block.open
     if block.takes == "input_json_delta":
-        if start.get("incomplete") and "partial_json" in start:
+        if block.joined():
+            start, piece = dict(block.fields), block.joined()
+        elif start.get("incomplete") and "partial_json" in start:
             # With no stop, the raw text is never parsed, and the call stays unusable.
             start, piece, is_open = without(start, UNUSABLE_MARKS), start["partial_json"], True
         elif start.get("input"):

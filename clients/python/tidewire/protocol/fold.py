@@ -4,6 +4,7 @@ Events are never changed, and text is kept in pieces until a message is asked fo
 `clients/js/fold.js` is the same logic; `tests/vectors/fold.json` holds the two to one behaviour.
 """
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,21 +65,23 @@ class Block:
         elif kind == "compaction_delta" and fields["type"] == "compaction":
             fields.update(without(delta, ("type",)))
 
-    def close(self) -> None:
-        self.open = False
-        if self.takes == "input_json_delta" and (raw := "".join(self.pieces)):
-            self.pieces = []
-            try:
-                self.fields["input"] = parse(raw.encode(errors="backslashreplace"))
-            except ValueError:
-                self.fields.update(incomplete=True, partial_json=raw)
+    def joined(self) -> str:
+        """All that its deltas have added, including any that came after its stop."""
+        self.pieces = ["".join(self.pieces)]
+        return self.pieces[0]
 
     def build(self) -> Json:
-        if self.takes is None or (self.takes == "input_json_delta" and not self.open):
+        if self.takes is None:
             return dict(self.fields)
-        self.pieces = ["".join(self.pieces)]
-        marks = {"incomplete": True} if self.takes == "input_json_delta" else {}
-        return {**self.fields, **marks, PIECE_FIELDS[self.takes]: self.pieces[0]}
+        joined = self.joined()
+        if self.takes != "input_json_delta":
+            return {**self.fields, PIECE_FIELDS[self.takes]: joined}
+        if not self.open:
+            if not joined:
+                return dict(self.fields)
+            with contextlib.suppress(ValueError):
+                return {**self.fields, "input": parse(joined.encode(errors="backslashreplace"))}
+        return {**self.fields, "incomplete": True, "partial_json": joined}
 
     def as_incomplete(self) -> list[Json]:
         """What the SDK lists under `incomplete_content` once this block is taken back."""
@@ -121,7 +124,7 @@ class Draft:
                 self.fields["incomplete_content"] = block.as_incomplete()
                 del self.blocks[event["index"]]
             else:
-                block.close()
+                block.open = False
         elif kind == "message_delta":
             self._update(event)
         else:

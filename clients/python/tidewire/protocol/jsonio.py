@@ -1,8 +1,10 @@
 """JSON that survives the round trip: huge integers and lone surrogates stay what they were."""
 
+from __future__ import annotations
+
 import json
 import re
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import orjson
 
@@ -85,18 +87,18 @@ class RawObject:
             _, start = _expect(text, at, ":")
             if name == inner and text.startswith("{", start):
                 self.inner = RawObject(text, _start=start)
-                self.values[name], end = self.inner.values, self.inner._span.stop
+                self.values[name], end = self.inner.values, self.inner.span.stop
             else:
                 self.values[name], end = _decoder.raw_decode(text, start)
             self._sources[name] = slice(start, end)
             mark, at = _expect(text, end, ",}")
         if _start is None and at != len(text):
             raise json.JSONDecodeError("Extra data", text, at)
-        self._span: slice = slice(text.index("{", _start or 0), text.index("}", end) + 1)
+        self.span: slice = slice(text.index("{", _start or 0), text.index("}", end) + 1)
         self._edited = False
 
     @classmethod
-    def parse(cls, data: bytes, inner: str | None = None) -> Self:
+    def parse(cls, data: bytes, inner: str | None = None) -> RawObject:
         """Read an object from outside, as `parse` does."""
         try:
             found = cls(data.decode("utf-8-sig"), inner)
@@ -105,7 +107,8 @@ class RawObject:
         _check_depth(found.values)
         return found
 
-    def _source(self, name: str) -> str:
+    def source(self, name: str) -> str:
+        """A member's value, as the JSON text that it came in."""
         source = self._sources[name]
         return source if isinstance(source, str) else self._text[source]
 
@@ -123,10 +126,10 @@ class RawObject:
         if not isinstance(present, list) or not present:
             self.set(name, items)
         elif items:
-            self.set(name, present + items, f"{self._source(name)[:-1]},{dumps(items).decode()[1:]}")
+            self.set(name, present + items, f"{self.source(name)[:-1]},{dumps(items).decode()[1:]}")
 
     def encode(self) -> bytes:
         if not self._edited:
-            return self._text[self._span].encode()
-        parts = [part for name in self._sources for part in (",", json.dumps(name), ":", self._source(name))]
+            return self._text[self.span].encode()
+        parts = [part for name in self._sources for part in (",", json.dumps(name), ":", self.source(name))]
         return "".join(["{", *parts[1:], "}"]).encode()
