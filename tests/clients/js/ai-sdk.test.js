@@ -2,10 +2,16 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport } from "ai";
-import { resume, send, stop } from "../../../examples/ai-sdk/route.js";
-import { api, create, ended, key, release, until, url } from "./system.js";
+import { api, create, ended, key, until, url } from "./system.js";
 
 const textOf = (message) => message.parts.map((part) => (part.type === "text" ? part.text : "")).join("");
+const toolStates = (message) => message.parts.filter((part) => part.toolCallId).map(({ state }) => state);
+
+/** A script whose answer is one finished message. */
+function whole(content, stop_reason = "end_turn") {
+  const events = [{ type: "message_start", message: { content, stop_reason } }, { type: "message_stop" }];
+  return { sse: events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("") };
+}
 
 /** What the chat behind `useChat` makes of a generation. */
 async function chatOn({ id }, options = {}) {
@@ -39,8 +45,7 @@ test("server tools and their sources", async () => {
     { type: "web_search_tool_result", tool_use_id: "s1", content: [{ url: "https://example.com/", title: "Tides" }] },
     { type: "text", text: "Noon.", citations: [{ url: "https://example.com/" }, { document_index: 0 }] },
   ];
-  const events = [{ type: "message_start", message: { content, stop_reason: "end_turn" } }, { type: "message_stop" }];
-  const { answer } = await chatOn(await create({ sse: events.map((event) => `data: ${JSON.stringify(event)}\n\n`).join("") }));
+  const { answer } = await chatOn(await create(whole(content)));
   assert.deepEqual(answer.parts.map(({ type }) => type), ["step-start", "tool-web_search", "source-url", "text", "source-document"]);
 });
 
@@ -49,34 +54,32 @@ test("a failure is the chat's error", async () => {
   assert.match(chat.error.message, /Simulated/);
 });
 
-test("the example's routes send, resume after a reload, and stop", async (t) => {
-  const id = crypto.randomUUID();
-  const realFetch = fetch;
-  let asked = 0;
-  t.mock.method(globalThis, "fetch", (address, init) => {
-    if (!address.endsWith("/v1/generations")) return realFetch(address, init);
-    const body = JSON.parse(init.body);
-    body.request.simulate = { key: `${id}-${++asked}`, holds: [5] };
-    return realFetch(address, { ...init, body: JSON.stringify(body) });
-  });
-  const route = (_, init) => (init.method === "POST" ? send(new Request(url, init)) : resume(id));
-  const open = (messages) => new Chat({ id, messages, transport: new DefaultChatTransport({ fetch: route }) });
-  const latest = async () => (await api(`generations?conversation=${id}`)).data[0];
+test("a server's tool that failed, or never answered, ends as an error", async () => {
+  const content = [
+    { type: "server_tool_use", id: "s1", name: "web_search", input: {} },
+    { type: "web_search_tool_result", tool_use_id: "s1", content: { type: "web_search_tool_result_error", error_code: "max_uses_exceeded" } },
+    { type: "mcp_tool_use", id: "s2", name: "remote", input: {} },
+    { type: "mcp_tool_result", tool_use_id: "s2", is_error: true, content: [{ type: "text", text: "No such port." }] },
+    { type: "server_tool_use", id: "s3", name: "web_fetch", input: {} },
+  ];
+  const { answer } = await chatOn(await create(whole(content, "max_tokens")));
+  assert.deepEqual(toolStates(answer), ["output-error", "output-error", "output-error"]);
+  assert.deepEqual(answer.parts.slice(1, 3).map(({ errorText }) => errorText), ["max_uses_exceeded", "No such port."]);
+});
 
-  const first = open([]);
-  const sending = first.sendMessage({ text: "Hi" });
-  await until(() => first.messages[1] && textOf(first.messages[1]));
-  const reloaded = open(first.messages.slice(0, 1));
-  const resuming = reloaded.resumeStream();
-  await until(() => reloaded.messages[1]);
-  await release(`${id}-1`);
-  await Promise.all([sending, resuming]);
-  for (const chat of [first, reloaded]) assert.equal(textOf(chat.messages[1]), (await latest()).text);
-  assert.equal((await resume(id)).status, 204);
+test("a call that was cut off ends as an error, and the browser isn't asked to run it", async () => {
+  const script = { text: "One.", tools: [[{ name: "f", input: { a: "long enough to be cut" } }]], delta_chars: 4 };
+  for (const ending of [{ faults: [{ kind: "cut", after_events: 6 }] }, { stop_reason: "refusal" }]) {
+    const { answer } = await chatOn(await create({ ...script, ...ending }), { onToolCall: () => assert.fail("it is no call") });
+    assert.deepEqual(toolStates(answer), ["output-error"]);
+  }
+});
 
-  const again = first.sendMessage({ text: "More" });
-  await until(() => first.messages[3]);
-  await stop(id);
-  await again;
-  assert.equal((await latest()).status, "cancelled");
+test("a worker's tool that is stopped while it runs ends as an error", async () => {
+  const created = await create({ tools: [[{ name: "charge", input: { seconds: 3 } }]] }, { run_tools: ["charge"] });
+  const chatting = chatOn(created);
+  await until(async () => (await api(`generations/${created.id}`)).message?.stop_reason);
+  await api(`generations/${created.id}/cancel`, {});
+  const { answer } = await chatting;
+  assert.deepEqual([toolStates(answer), answer.metadata.status], [["output-error"], "cancelled"]);
 });

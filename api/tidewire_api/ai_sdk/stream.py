@@ -4,11 +4,14 @@ A turn is a step. The SDK can undo only its current step, so when a reset reache
 finished steps that are then sent again are skipped.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from tidewire.protocol.events import END_TYPES, PIECE_FIELDS
 from tidewire.protocol.fold import TOOL_CALLS, Fold
 from tidewire.protocol.jsonio import Json
+from tidewire_api.ai_sdk.calls import ToolParts
+from tidewire_core.generation.history import client_calls
 from tidewire_core.generation.unfold import unfold
 
 _PARTS = {"text": "text", "thinking": "reasoning"}
@@ -20,22 +23,52 @@ _FINISH_REASONS = {
     "tool_use": "tool-calls",
     "refusal": "content-filter",
 }
+_ENDINGS = ("message-metadata", "finish", "error", "abort")
+_OUTCOMES = ("tool-approval-response", "tool-output-available", "tool-output-error", "tool-output-denied")
 
 
 class UiStream:
-    def __init__(self, id: str, worker_tools: Collection[str]) -> None:
+    """With `after`, the client already has that many steps, and lacks at most the outcomes of the last one's calls."""
+
+    def __init__(
+        self,
+        id: str,
+        worker_tools: Collection[str],
+        results: Mapping[tuple[int, str], Any] | None = None,
+        after: int = 0,
+    ) -> None:
         self._id = id
-        self._worker_tools = worker_tools
+        self._after = after
         self._fold = Fold()
+        self._tools = ToolParts(worker_tools, results or {})
         self._steps = 0
-        self._open: dict[int, str] = {}
-        self._calls: dict[str, int] = {}  # the step of each call that the client has
-        self._sources: dict[str, int] = {}
+        self._open: dict[int, str] = {}  # the kind of part that each unfinished block is
+        self._sources: dict[str, int] = {}  # the step in which the client got each source
+
+    @property
+    def waiting(self) -> set[str]:
+        """The calls that wait for an answer, as far as the events so far tell."""
+        return self._tools.waiting
 
     def start(self) -> Json:
         return {"type": "start", "messageId": self._id}
 
     def translate(self, event: Json) -> Iterator[Json]:
+        return filter(self._is_news, self._translate(event))
+
+    def pause(self) -> Iterator[Json]:
+        """End the stream at the waiting calls, as the SDK's own server does. A new request brings the rest."""
+        yield from filter(self._is_news, self._tools.ask())
+        yield from filter(self._is_news, self._end_step())
+        yield {"type": "message-metadata", "messageMetadata": {"status": "requires_action"}}
+        yield {"type": "finish", "finishReason": "tool-calls"}
+
+    def _is_news(self, chunk: Json) -> bool:
+        if self._steps > self._after or chunk["type"] in _ENDINGS:
+            return True
+        return self._steps == self._after and chunk["type"] in _OUTCOMES
+
+    def _translate(self, event: Json) -> Iterator[Json]:
         kind = event["type"]
         if kind == "message_start" and event["message"].get("content"):
             yield from self._replay(unfold(Fold([event]).drafts[0]))
@@ -58,22 +91,16 @@ class UiStream:
             yield from self._replay(unfold(self._fold.drafts.pop()))
         elif kind in ("content_block_start", "content_block_delta", "content_block_stop"):
             yield from self._block(kind.removeprefix("content_block_"), event)
-        elif (
-            kind == "generation.tool" and event["state"] != "running" and event["tool_use_id"] in self._calls
-        ):
-            call = {"toolCallId": event["tool_use_id"], "providerExecuted": True}
-            if event["state"] == "error":
-                yield {"type": "tool-output-error", **call, "errorText": "The tool failed."}
-            else:
-                yield {"type": "tool-output-available", **call, "output": {"label": event["label"]}}
+        elif kind == "generation.tool":
+            yield from self._tools.take_event(self._steps, event)
 
     def _replay(self, events: list[Json]) -> Iterator[Json]:
         for event in events:
-            yield from self.translate(event)
+            yield from self._translate(event)
 
     def _undo_step(self) -> Json:
         self._open.clear()
-        self._calls = {id: step for id, step in self._calls.items() if step < self._steps}
+        self._tools.forget(self._steps)
         self._sources = {id: step for id, step in self._sources.items() if step < self._steps}
         return {"type": "reset-step"}
 
@@ -85,14 +112,27 @@ class UiStream:
             yield {"type": "finish-step"}
 
     def _finish(self, event: Json) -> Iterator[Json]:
+        status = event["type"].removeprefix("generation.")
+        yield from self._tools.close(self._left_to_caller() if status == "completed" else ())
         yield from self._end_step()
-        if event["type"] == "generation.failed":
+        reason = _FINISH_REASONS.get(str(event.get("stop_reason")), "other")
+        # A stored chat keeps the metadata, so that an answer that was cut short never looks whole.
+        details = {"finishReason": reason} if status == "completed" else {"error": event.get("error")}
+        yield {"type": "message-metadata", "messageMetadata": {"status": status, **details}}
+        if status == "failed":
             yield {"type": "error", "errorText": event["error"]["message"]}
-        elif event["type"] == "generation.cancelled":
+        elif status == "cancelled":
             yield {"type": "abort"}
         else:
-            reason = _FINISH_REASONS.get(str(event["stop_reason"]), "other")
             yield {"type": "finish", "finishReason": reason}
+
+    def _left_to_caller(self) -> set[str]:
+        """The calls of a completed generation that go on in the caller's next request."""
+        last = self._fold.drafts[-1]
+        calls = client_calls(last)
+        if calls or last.fields.get("stop_reason") == "pause_turn":
+            calls += [block.fields for block in last.ordered() if block.fields["type"] != "tool_use"]
+        return {str(call.get("id")) for call in calls}
 
     def _block(self, stage: str, event: Json) -> Iterator[Json]:
         index = event["index"]
@@ -113,31 +153,15 @@ class UiStream:
                 yield {"type": f"{part}-end", "id": id}
                 yield from self._cite(fields.get("citations"))
         elif fields["type"] in TOOL_CALLS:
-            yield from self._call(stage, fields, piece)
-        elif stage == "start" and "tool_use_id" in fields and str(fields["tool_use_id"]) in self._calls:
-            result = {
-                "toolCallId": fields["tool_use_id"],
-                "output": fields.get("content"),
-                "providerExecuted": True,
-            }
-            yield {"type": "tool-output-available", **result}
+            if stage == "start":
+                yield from self._tools.start(self._steps, fields)
+            elif piece:
+                yield from self._tools.write(fields, piece)
+            if not block.open:  # a gateway may send more input after the stop
+                yield from self._tools.stop(block.build())
+        elif stage == "start" and "tool_use_id" in fields:
+            yield from self._tools.take_result(fields)
             yield from self._cite(fields.get("content"))
-
-    def _call(self, stage: str, fields: Json, piece: str | None) -> Iterator[Json]:
-        id, name = str(fields.get("id")), str(fields.get("name"))
-        call: Json = {"toolCallId": id, "toolName": name}
-        if fields["type"] != "tool_use" or name in self._worker_tools:
-            call["providerExecuted"] = True  # so that useChat doesn't run it too
-        if stage == "start":
-            self._calls[id] = self._steps
-            yield {"type": "tool-input-start", **call}
-        elif piece:
-            yield {"type": "tool-input-delta", "toolCallId": id, "inputTextDelta": piece}
-        elif stage == "stop" and fields.get("incomplete"):
-            problem = {"input": fields.get("partial_json"), "errorText": "The input isn't valid JSON."}
-            yield {"type": "tool-input-error", **call, **problem}
-        elif stage == "stop":
-            yield {"type": "tool-input-available", **call, "input": fields.get("input")}
 
     def _cite(self, sources: object) -> Iterator[Json]:
         for source in sources if isinstance(sources, list) else ():

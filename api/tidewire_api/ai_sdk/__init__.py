@@ -1,0 +1,5 @@
+"""Generations in the formats of Vercel's AI SDK: its UI message stream, and its UI messages."""
+
+from tidewire_api.ai_sdk.stream import UiStream
+
+__all__ = ["UiStream"]
