@@ -1,5 +1,8 @@
-// One socket to one broadcaster, shared by all subscriptions. It reconnects for as long as any is open.
+// One socket to one broadcaster, shared by many subscriptions. It reconnects for as long as any is open.
 
+import { backoffMs } from "./backoff.js";
+
+/** @typedef {{id?: string, conversation?: string}} Subject */
 /** @typedef {"connecting" | "open" | "reconnecting" | "closed"} ConnectionState */
 /**
  * @typedef {object} Listener
@@ -11,12 +14,28 @@
 
 const PING_AFTER_MS = 10_000;
 const DEAD_AFTER_MS = 5_000;
-const LONGEST_BACKOFF_MS = 10_000;
 const DO_NOT_RECONNECT = 1008;
 
-/** @param {{id?: string, conversation?: string}} subject */
+/** @param {Subject} subject */
 export function keyOf({ id, conversation }) {
   return conversation === undefined ? `id ${id}` : `conversation ${conversation}`;
+}
+
+/** @type {Map<string, Connection[]>} */
+const connections = new Map();
+
+/**
+ * A socket has one subscription to a subject, with one token. So a second token for it gets a second socket.
+ *
+ * @param {string} url @param {string} key @param {typeof WebSocket} Socket
+ */
+export function connectionFor(url, key, Socket) {
+  const known = connections.get(url) ?? [];
+  const free = known.find((connection) => !connection.has(key));
+  if (free) return free;
+  const added = new Connection(url, Socket);
+  connections.set(url, [...known, added]);
+  return added;
 }
 
 export class Connection {
@@ -40,6 +59,11 @@ export class Connection {
     this.#WebSocket = Socket;
   }
 
+  /** @param {string} key */
+  has(key) {
+    return this.#listeners.has(key);
+  }
+
   /** @param {string} key @param {Listener} listener */
   add(key, listener) {
     this.#listeners.set(key, listener);
@@ -47,7 +71,7 @@ export class Connection {
     else if (this.isReadyFor(key)) listener.opened();
   }
 
-  /** @param {{id?: string, conversation?: string}} subject */
+  /** @param {Subject} subject */
   remove(subject) {
     this.#listeners.delete(keyOf(subject));
     if (!this.#listeners.size) {
@@ -74,8 +98,7 @@ export class Connection {
   reconnect() {
     if (this.state === "closed") return;
     this.#discardSocket();
-    const ceiling = Math.min(500 * 2 ** this.#failures++, LONGEST_BACKOFF_MS);
-    this.#after(ceiling * (0.25 + 0.75 * Math.random()), () => this.#open("reconnecting"));
+    this.#after(backoffMs(this.#failures++), () => this.#open("reconnecting"));
     this.#setState("reconnecting");
   }
 
@@ -106,10 +129,11 @@ export class Connection {
     if (message.type === "pong") {
       const key = this.#pings.shift();
       if (key && this.isReadyFor(key)) this.#listeners.get(key)?.opened();
+    } else if (message.request === "cancel") {
+      // A refused cancel may name a generation that was asked for through its conversation.
+      for (const listener of [...this.#listeners.values()]) listener.received(message);
     } else if (this.isReadyFor(keyOf(message))) {
-      const direct = this.#listeners.get(keyOf(message));
-      const told = direct || message.request !== "cancel" ? [direct] : [...this.#listeners.values()];
-      for (const listener of told) listener?.received(message);
+      this.#listeners.get(keyOf(message))?.received(message);
     }
   }
 

@@ -1,142 +1,221 @@
-// One subject on a connection: its token, its cursor and what has been folded. Watchers of it share one.
+// One subscription on a socket: its token, its cursor and what has been folded. Watchers of one URL share it.
 
-import { keyOf } from "./connection.js";
-import { Generation } from "./generation.js";
+import { backOff } from "./backoff.js";
+import { connectionFor, keyOf } from "./connection.js";
+import { GenerationBuilder } from "./generation.js";
 
+/** @typedef {import("./generation.js").Generation} Generation */
+/** @typedef {import("./generation.js").ErrorDetail} ErrorDetail */
+/** @typedef {import("./connection.js").ConnectionState} ConnectionState */
 /**
- * @typedef {object} Handlers
- * @property {(generation: Generation, events: import("./fold.js").StreamEvent[]) => void} [onUpdate]
- * @property {(state: import("./connection.js").ConnectionState) => void} [onState]
- * @property {(error: import("./generation.js").ErrorDetail) => void} [onError]
- * @property {() => Promise<string>} [getToken] Fetches a new token from your backend when one expires.
+ * @typedef {object} Watcher
+ * @property {(generation: Generation, events: import("./fold.js").StreamEvent[]) => void} updated
+ * @property {() => void} changed The conversation may have gained or lost a generation.
+ * @property {(state: ConnectionState) => void} stateChanged
+ * @property {(error: ErrorDetail) => void} cancelRefused
+ * @property {(error?: ErrorDetail) => void} ended
+ * @property {() => Promise<string>} [getToken]
  */
 
-const TOKEN_TRIES = 5;
+const GONE = { type: "not_found_error", message: "This generation has been deleted, or has expired." };
 
 export class Feed {
-  /** @type {Generation[]} */
-  generations = [];
-  /** @type {Set<Handlers>} */
-  watchers = new Set();
-  /** @type {import("./generation.js").ErrorDetail | null} */
-  error = null;
-  closed = false;
-  /** @type {Promise<void>} */
-  finished;
-  #finish = () => {};
+  /** @type {Map<string, Generation>} */
+  generations = new Map();
+  /** It is "closed" only once the feed is over. @type {ConnectionState} */
+  state = "connecting";
+  /** @type {Set<Watcher>} */
+  #watchers = new Set();
+  /** Null while a new token is being fetched. @type {import("./connection.js").Connection | null} */
+  #connection = null;
+  #subscribed = false;
   /** @type {string | undefined} */
   #cursor;
-  /** @type {Set<Generation>} */
+  /** @type {Map<string, GenerationBuilder>} */
+  #builders = new Map();
+  /** The ids whose cancel is repeated after each reconnection, until they have ended. @type {Set<string>} */
   #cancelling = new Set();
-  #tokenTries = 0;
-  #subject;
-  #token;
+  /** Cancelling a whole conversation is sent only once, since a repeat could stop a later answer. */
+  #conversationCancel = /** @type {"none" | "wanted" | "sent"} */ ("none");
+  #tokenFailures = 0;
+  /** @type {Promise<void> | null} */
+  #renewal = null;
+  #address;
+  #Socket;
+  #onClose;
 
-  /**
-   * @param {import("./connection.js").Connection} connection
-   * @param {{id?: string, conversation?: string}} subject
-   * @param {string} token
-   */
-  constructor(connection, subject, token) {
-    this.connection = connection;
-    this.#subject = subject;
-    this.#token = token;
-    this.finished = new Promise((resolve) => (this.#finish = resolve));
+  /** @param {import("./address.js").Address} address @param {typeof WebSocket} Socket @param {() => void} [onClose] */
+  constructor(address, Socket, onClose) {
+    this.#address = address;
+    this.#Socket = Socket;
+    this.#onClose = onClose;
+    this.token = address.token;
   }
 
-  /** @param {string} token */
-  useToken(token) {
-    this.#token = token;
-    if (!this.closed && this.connection.isReadyFor(keyOf(this.#subject))) this.opened();
+  /** @param {Watcher} watcher */
+  join(watcher) {
+    const isFirst = !this.#connection && !this.#renewal;
+    if (isFirst && this.token) this.#connect();
+    this.#watchers.add(watcher);
+    if (isFirst && !this.token) this.renewToken();
+  }
+
+  /** A feed with no watchers stays open until its cancels have been sent. @param {Watcher} watcher */
+  leave(watcher) {
+    this.#watchers.delete(watcher);
+    const owesCancel = !this.#subscribed && (this.#cancelling.size > 0 || this.#conversationCancel === "wanted");
+    if (!this.#watchers.size && !owesCancel) this.#close();
+  }
+
+  reconnect() {
+    this.#connection?.reconnect();
+  }
+
+  /** Stop one generation, or with no id, whatever is live. @param {string} [id] */
+  cancel(id = this.#address.subject.id) {
+    const { id: watched = id } = this.#address.subject;
+    if (id !== watched) return;
+    const target = id ?? this.#unfinished()?.id;
+    if (target) this.#cancelling.add(target);
+    // A generation that has only just been created may be unknown here, so the server is asked to find it.
+    if (!id && (this.#subscribed || !target)) this.#conversationCancel = "wanted";
+    if (this.#subscribed) this.#sendCancels();
+  }
+
+  /** Get a new token from a watcher, however long that takes. If none can give one, end with `error`. @param {ErrorDetail} [error] */
+  renewToken(error) {
+    return (this.#renewal ??= this.#fetchToken(error).finally(() => (this.#renewal = null)));
   }
 
   opened() {
-    this.connection.send({ type: "subscribe", ...this.#subject, token: this.#token, after: this.#cursor });
-  }
-
-  /** Asked again after each reconnection, until the generation has ended. */
-  cancel() {
-    const id = this.#subject.id;
-    if (id && !this.generations.length) this.generations = [new Generation(id)];
-    const latest = this.generations.at(-1);
-    if (latest) this.#cancelling.add(latest);
-    if (this.#cursor) this.#sendCancels();
-  }
-
-  #sendCancels() {
-    for (const generation of this.#cancelling) {
-      if (generation.ended) this.#cancelling.delete(generation);
-      else this.connection.send({ type: "cancel", id: generation.id });
-    }
+    const { subject } = this.#address;
+    const announce = subject.conversation ? true : undefined;
+    this.#connection?.send({ type: "subscribe", ...subject, token: this.token, after: this.#cursor, announce });
   }
 
   /** @param {any} message */
   received(message) {
-    const generation = this.generations.find(({ id }) => id === message.id);
-    if (message.type === "frame") {
-      this.#take(generation, message);
-    } else if (message.type === "subscribed") {
-      this.#tokenTries = 0;
-      this.#sendCancels();
-    } else if (message.request === "cancel") {
-      if (generation && this.#cancelling.delete(generation)) this.#tell("onError", message.error);
-    } else if (message.error?.type === "authentication_error") {
-      this.#refreshToken(message.error);
-    } else if (message.id && message.conversation) {
-      if (generation) this.#take(generation, { events: [{ type: "generation.failed", error: message.error }] });
-    } else if (message.type === "error") {
-      this.close(message.error);
-    }
+    if (message.type === "frame") this.#takeFrame(message);
+    else if (message.type === "subscribed") this.#begin(message);
+    else if (message.type === "changed") this.#tell((watcher) => watcher.changed());
+    else if (message.type === "error") this.#handleError(message);
   }
 
-  /** @param {Generation | undefined} generation @param {any} frame */
-  #take(generation, frame) {
-    if (!generation) this.generations = [...this.generations, (generation = new Generation(frame.id))];
-    for (const event of frame.events) generation.apply(event);
-    const first = !this.#cursor;
-    this.#cursor = frame.cursor ?? this.#cursor;
-    if (first) this.#sendCancels();
-    if (generation.ended && this.#subject.id) this.close();
-    this.#tell("onUpdate", generation, frame.events);
-  }
-
-  /** @param {import("./generation.js").ErrorDetail} error */
-  async #refreshToken(error) {
-    const getToken = [...this.watchers].find((watcher) => watcher.getToken)?.getToken;
-    while (getToken && !this.closed && this.#tokenTries < TOKEN_TRIES) {
-      await new Promise((resolve) => setTimeout(resolve, 500 * (2 ** this.#tokenTries++ - 1)));
-      try {
-        return this.useToken(await getToken());
-      } catch {
-        // The backend may be restarting too.
-      }
-    }
-    this.close(error);
-  }
-
-  /** @param {import("./connection.js").ConnectionState} state */
+  /** @param {ConnectionState} state */
   stateChanged(state) {
-    this.#tell("onState", state);
+    if (state !== "open") this.#subscribed = false;
+    if (state === this.state) return;
+    this.state = state;
+    this.#tell((watcher) => watcher.stateChanged(state));
   }
 
   /** @param {string} reason */
   refused(reason) {
-    this.close({ type: "permission_error", message: reason });
+    this.renewToken({ type: "permission_error", message: reason });
   }
 
-  /** @param {import("./generation.js").ErrorDetail} [error] */
-  close(error) {
-    if (this.closed) return;
-    this.closed = true;
-    this.error = error ?? null;
-    this.connection.remove(this.#subject);
-    this.#finish();
-    if (error) this.#tell("onError", error);
-    this.stateChanged("closed");
+  #connect() {
+    const key = keyOf(this.#address.subject);
+    const connection = (this.#connection = connectionFor(this.#address.socketUrl, key, this.#Socket));
+    connection.add(key, this);
+    this.stateChanged(connection.state);
   }
 
-  /** @param {"onUpdate" | "onState" | "onError"} name @param {any[]} values */
-  #tell(name, ...values) {
-    for (const watcher of [...this.watchers]) /** @type {Function | undefined} */ (watcher[name])?.(...values);
+  #disconnect() {
+    this.#connection?.remove(this.#address.subject);
+    this.#connection = null;
+    this.#subscribed = false;
+  }
+
+  /** @param {{cursor?: string, lost?: boolean}} confirmation */
+  #begin({ cursor, lost }) {
+    this.#subscribed = true;
+    this.#tokenFailures = 0;
+    this.#cursor = cursor ?? this.#cursor;
+    if (lost) this.#lose(this.#unfinished()?.id);
+    this.#sendCancels();
+    if (this.#watchers.size) this.#tell((watcher) => watcher.changed());
+    else this.#close();
+  }
+
+  /** @param {{id: string, cursor: string, events: import("./fold.js").StreamEvent[]}} frame */
+  #takeFrame({ id, cursor, events }) {
+    this.#cursor = cursor;
+    this.#update(id, events);
+    if (this.#address.subject.id && this.generations.get(id)?.ended) this.#close();
+  }
+
+  /** @param {string} id @param {import("./fold.js").StreamEvent[]} events */
+  #update(id, events) {
+    const builder = this.#builders.get(id) ?? new GenerationBuilder(id);
+    const generation = builder.add(events);
+    this.#builders.set(id, builder);
+    this.generations.set(id, generation);
+    if (generation.ended) this.#cancelling.delete(id);
+    this.#tell((watcher) => watcher.updated(generation, events));
+  }
+
+  /** @param {string | undefined} id */
+  #lose(id) {
+    if (id && this.generations.has(id)) this.#update(id, [{ type: "generation.failed", error: GONE }]);
+  }
+
+  /** @param {{error: ErrorDetail, request?: string, id?: string, conversation?: string}} message */
+  #handleError({ error, request, id, conversation }) {
+    if (request === "cancel") {
+      const wasForConversation = this.#conversationCancel === "sent" && conversation === this.#address.subject.conversation;
+      if (id ? this.#cancelling.delete(id) : wasForConversation) this.#tell((watcher) => watcher.cancelRefused(error));
+    } else if (error.type === "authentication_error") {
+      this.renewToken(error);
+    } else if (id && conversation) {
+      this.#lose(id);
+      this.#tell((watcher) => watcher.changed());
+    } else {
+      if (error.type === "not_found_error") this.#lose(id);
+      this.#close(error);
+    }
+  }
+
+  #sendCancels() {
+    for (const id of this.#cancelling) this.#connection?.send({ type: "cancel", id });
+    if (this.#conversationCancel !== "wanted") return;
+    this.#connection?.send({ type: "cancel", ...this.#address.subject });
+    this.#conversationCancel = "sent";
+  }
+
+  /** @param {ErrorDetail} [error] */
+  async #fetchToken(error) {
+    // The server would soon close a socket that has no valid token, and tell it not to come back.
+    this.#disconnect();
+    while (this.state !== "closed") {
+      const getToken = [...this.#watchers].find((watcher) => watcher.getToken)?.getToken;
+      if (!getToken) return this.#close(error);
+      if (error) this.stateChanged("reconnecting");
+      if (this.#tokenFailures++) await backOff(this.#tokenFailures - 2);
+      if (!this.#watchers.size) continue;
+      const token = await Promise.resolve().then(getToken).catch(() => null);
+      if (token && this.#watchers.size) {
+        this.token = token;
+        return this.#connect();
+      }
+    }
+  }
+
+  #unfinished() {
+    return [...this.generations.values()].find(({ ended }) => !ended);
+  }
+
+  /** @param {ErrorDetail} [error] */
+  #close(error) {
+    if (this.state === "closed") return;
+    this.#disconnect();
+    this.state = "closed";
+    this.#onClose?.();
+    this.#tell((watcher) => watcher.ended(error));
+  }
+
+  /** @param {(watcher: Watcher) => void} tell */
+  #tell(tell) {
+    for (const watcher of [...this.#watchers]) tell(watcher);
   }
 }

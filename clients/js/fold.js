@@ -13,6 +13,11 @@ function without(source, ...names) {
   return Object.fromEntries(Object.entries(source).filter(([name]) => !names.includes(name)));
 }
 
+/** @param {Block} block */
+function takesInput(block) {
+  return TOOL_CALLS.includes(block.type) || "input" in block;
+}
+
 class Draft {
   /** @param {Message} message */
   constructor(message) {
@@ -20,13 +25,14 @@ class Draft {
     this.fields = { ...message };
     /** @type {Map<number, Block>} */
     this.blocks = new Map((message.content ?? []).map((block, index) => [index, { ...block }]));
+    /** The input that a call has had when it stops. A gateway may send more afterwards. @type {WeakMap<Block, string>} */
+    this.stoppedInputs = new WeakMap();
   }
 
   /** @param {number} index @param {Block} start */
   start(index, start) {
     // A tool call is unusable until its input has been parsed.
-    const takesInput = TOOL_CALLS.includes(start.type) || "input" in start;
-    this.blocks.set(index, takesInput ? { ...start, incomplete: true, partial_json: "" } : { ...start });
+    this.blocks.set(index, takesInput(start) ? { ...start, incomplete: true, partial_json: "" } : { ...start });
     if (this.fields.incomplete_content?.length) this.fields.incomplete_content = [];
     if (start.type === "fallback" && start.to?.model) this.fields.model = start.to.model;
   }
@@ -39,12 +45,22 @@ class Draft {
     else if (kind === "thinking thinking_delta") block.thinking = (block.thinking ?? "") + delta.thinking;
     else if (kind === "thinking signature_delta") block.signature = delta.signature;
     else if (kind === "compaction compaction_delta") Object.assign(block, without(delta, "type"));
-    else if (delta.type === "input_json_delta" && block.incomplete) block.partial_json += delta.partial_json;
+    else if (delta.type === "input_json_delta") this.addInput(block, delta.partial_json);
+  }
+
+  /** @param {Block} block @param {string} piece */
+  addInput(block, piece) {
+    if (!takesInput(block)) return;
+    const stopped = this.stoppedInputs.has(block) || !block.incomplete;
+    block.partial_json = (this.stoppedInputs.get(block) ?? block.partial_json ?? "") + piece;
+    block.incomplete = true;
+    if (stopped) this.close(block);
   }
 
   /** @param {Block} block */
   close(block) {
     if (!block.incomplete) return;
+    this.stoppedInputs.set(block, block.partial_json);
     try {
       if (block.partial_json) block.input = JSON.parse(block.partial_json);
     } catch {
@@ -97,6 +113,11 @@ export class Fold {
     else if (event.type === "content_block_delta") draft.add(block, event.delta);
     else if (event.type === "content_block_stop" && event.incomplete) draft.takeBack(event.index, block);
     else if (event.type === "content_block_stop") draft.close(block);
+  }
+
+  /** How many messages there are. */
+  get length() {
+    return this.#drafts.length;
   }
 
   /** @returns {Message[]} */

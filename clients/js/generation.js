@@ -1,71 +1,102 @@
 import { Fold } from "./fold.js";
 
 /** @typedef {{type: string, message: string}} ErrorDetail */
-/** @typedef {{tool_use_id: string, name?: string, label: string, state: "running" | "done" | "error"}} ToolRun */
+/**
+ * @typedef {object} ToolRun
+ * @property {string} tool_use_id
+ * @property {string} [name]
+ * @property {string} label
+ * @property {number} turn The index in `messages` of the message that made the call.
+ * @property {"waiting" | "running" | "done" | "error" | "denied" | "interrupted"} state
+ * @property {"approval" | "result"} [needs] What a waiting call waits for.
+ * @property {any} [input] The input of a waiting call.
+ */
+/** @typedef {ToolRun & {generation: string}} PendingCall */
+/** @typedef {{attempt: number, delay_ms: number, error: ErrorDetail}} Retry */
+/**
+ * A generation at one moment. Each update is a new object, and an old one never changes.
+ *
+ * @typedef {object} Generation
+ * @property {string} id
+ * @property {"queued" | "in_progress" | "requires_action" | "completed" | "failed" | "cancelled"} status
+ * @property {boolean} ended
+ * @property {string} text
+ * @property {import("./fold.js").Message[]} messages
+ * @property {any} display What its creator attached for viewers.
+ * @property {ToolRun[]} tools The calls of the worker's tools and of client tools.
+ * @property {PendingCall[]} pendingCalls The calls that can be answered now.
+ * @property {Retry | null} retrying Set while it waits to try again.
+ * @property {Record<string, any> | null} usage
+ * @property {string | null} stopReason
+ * @property {ErrorDetail | null} error
+ */
 
-/** One generation, as far as its frames have arrived. */
-export class Generation {
+/** Builds one generation from its events. */
+export class GenerationBuilder {
   #fold = new Fold();
-  /** @type {"queued" | "in_progress" | "completed" | "failed" | "cancelled"} */
-  status = "queued";
-  /** What its creator attached for viewers. @type {any} */
-  display = null;
-  /** The calls that the worker runs. @type {ToolRun[]} */
-  tools = [];
-  /** Set while it waits to try again. @type {{attempt: number, delay_ms: number, error: ErrorDetail} | null} */
-  retrying = null;
-  /** @type {Record<string, any> | null} */
-  usage = null;
-  /** @type {string | null} */
-  stopReason = null;
-  /** @type {ErrorDetail | null} */
-  error = null;
+  /** @type {Omit<Generation, "text" | "messages" | "pendingCalls">} */
+  #fields;
 
   /** @param {string} id */
   constructor(id) {
-    this.id = id;
+    const unknown = { display: null, retrying: null, usage: null, stopReason: null, error: null };
+    this.#fields = { id, status: "queued", ended: false, tools: [], ...unknown };
   }
 
-  get messages() {
-    return this.#fold.messages;
-  }
-
-  get text() {
-    return this.#fold.text;
-  }
-
-  get ended() {
-    return this.status !== "queued" && this.status !== "in_progress";
+  /** @param {import("./fold.js").StreamEvent[]} events @returns {Generation} */
+  add(events) {
+    for (const event of events) this.#apply(event);
+    const { id, status, tools } = this.#fields;
+    const waiting = status === "requires_action" ? tools.filter(({ state }) => state === "waiting") : [];
+    const pendingCalls = waiting.map((tool) => ({ ...tool, generation: id }));
+    return { ...this.#fields, text: this.#fold.text, messages: this.#fold.messages, pendingCalls };
   }
 
   /** @param {import("./fold.js").StreamEvent} event */
-  apply(event) {
+  #apply(event) {
     this.#fold.apply(event);
-    const { type, ...fields } = event;
-    if (type !== "generation.reset" && type !== "content_block_stop") this.retrying = null;
+    const fields = this.#fields;
+    const { type, ...details } = event;
+    if (type !== "generation.reset" && type !== "content_block_stop") fields.retrying = null;
     switch (type) {
       case "generation.queued":
-        this.display = event.display;
+        fields.display = event.display;
         break;
       case "generation.started":
-        this.status = "in_progress";
+        fields.status = "in_progress";
+        break;
+      case "generation.requires_action":
+        fields.status = "requires_action";
         break;
       case "generation.retrying":
-        this.retrying = /** @type {any} */ (fields);
+        fields.retrying = /** @type {Retry} */ (details);
         break;
-      case "generation.tool": {
-        const at = this.tools.findIndex((tool) => tool.tool_use_id === event.tool_use_id);
-        this.tools = [...this.tools];
-        this.tools[at < 0 ? this.tools.length : at] = /** @type {any} */ (fields);
+      case "generation.reset":
+        fields.tools = fields.tools.filter(({ turn }) => turn < event.keep);
         break;
-      }
+      case "generation.tool":
+        fields.tools = withTool(fields.tools, /** @type {ToolRun} */ ({ ...details, turn: this.#fold.length - 1 }));
+        break;
       case "generation.completed":
       case "generation.failed":
       case "generation.cancelled":
-        this.status = /** @type {any} */ (type.slice("generation.".length));
-        this.usage = event.usage;
-        this.stopReason = event.stop_reason ?? null;
-        this.error = event.error ?? null;
+        fields.status = /** @type {Generation["status"]} */ (type.slice("generation.".length));
+        fields.ended = true;
+        fields.usage = event.usage ?? null;
+        fields.stopReason = event.stop_reason ?? null;
+        fields.error = event.error ?? null;
+        fields.tools = fields.tools.map(interruptIfOpen);
     }
   }
+}
+
+/** Some gateways use a call's id again in a later turn. @param {ToolRun[]} tools @param {ToolRun} tool */
+function withTool(tools, tool) {
+  const known = tools.find(({ tool_use_id, turn }) => tool_use_id === tool.tool_use_id && turn === tool.turn);
+  return known ? tools.map((other) => (other === known ? tool : other)) : [...tools, tool];
+}
+
+/** @param {ToolRun} tool @returns {ToolRun} */
+function interruptIfOpen(tool) {
+  return tool.state === "running" || tool.state === "waiting" ? { ...tool, state: "interrupted" } : tool;
 }

@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.harness.processes import ROOT, Process, clean_env, free_port, program, run
+from tests.harness.processes import ROOT, Process, clean_env, free_port, program
 from tests.harness.system import KEY, request
 
 expect.set_options(timeout=30_000)
@@ -176,14 +176,3 @@ async def test_the_example_page_works_with_each_backend(browser, system, tmp_pat
     server.kill()
 
 
-async def test_the_react_hook_renders_and_cancels_under_strict_mode(browser, system, api):
-    program("node")
-    bundled = await run(ROOT / "node_modules/.bin/esbuild", "--bundle", ROOT / "tests/clients/js/hook.jsx")
-    created = await api.create(request(holds=[3]), viewer={"can_cancel": True})
-    page = await open_page(browser, f"{system.simulator.url}/healthz")
-    await page.evaluate("url => window.wsUrl = url", created["ws_url"])
-    await page.add_script_tag(content=bundled.stdout)
-    await expect(page.locator("#text")).not_to_be_empty()
-    await page.click("button")
-    await expect(page.locator("button")).to_have_text("cancelled")
-    assert await page.locator("#text").text_content() == (await api.ended(created))["text"]

@@ -1,3 +1,7 @@
+export type Subject = {
+    id?: string;
+    conversation?: string;
+};
 export type ConnectionState = "connecting" | "open" | "reconnecting" | "closed";
 export type Listener = {
     /**
@@ -11,24 +15,26 @@ export type Listener = {
      */
     refused: (reason: string) => void;
 };
-/** @param {{id?: string, conversation?: string}} subject */
-export declare function keyOf({ id, conversation }: {
-    id?: string;
-    conversation?: string;
-}): string;
+/** @param {Subject} subject */
+export declare function keyOf({ id, conversation }: Subject): string;
+/**
+ * A socket has one subscription to a subject, with one token. So a second token for it gets a second socket.
+ *
+ * @param {string} url @param {string} key @param {typeof WebSocket} Socket
+ */
+export declare function connectionFor(url: string, key: string, Socket: typeof WebSocket): Connection;
 export declare class Connection {
     #private;
     /** @type {ConnectionState} */
     state: ConnectionState;
     /** @param {string} url @param {typeof WebSocket} Socket */
     constructor(url: string, Socket: typeof WebSocket);
+    /** @param {string} key */
+    has(key: string): boolean;
     /** @param {string} key @param {Listener} listener */
     add(key: string, listener: Listener): void;
-    /** @param {{id?: string, conversation?: string}} subject */
-    remove(subject: {
-        id?: string;
-        conversation?: string;
-    }): void;
+    /** @param {Subject} subject */
+    remove(subject: Subject): void;
     /** @param {string} key */
     isReadyFor(key: string): boolean;
     /** @param {object} message */

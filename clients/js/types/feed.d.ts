@@ -1,45 +1,40 @@
-import { Generation } from "./generation.js";
-export type Handlers = {
-    onUpdate?: (generation: Generation, events: import("./fold.js").StreamEvent[]) => void;
-    onState?: (state: import("./connection.js").ConnectionState) => void;
-    onError?: (error: import("./generation.js").ErrorDetail) => void;
+export type Generation = import("./generation.js").Generation;
+export type ErrorDetail = import("./generation.js").ErrorDetail;
+export type ConnectionState = import("./connection.js").ConnectionState;
+export type Watcher = {
+    updated: (generation: Generation, events: import("./fold.js").StreamEvent[]) => void;
     /**
-     * Fetches a new token from your backend when one expires.
+     * The conversation may have gained or lost a generation.
      */
+    changed: () => void;
+    stateChanged: (state: ConnectionState) => void;
+    cancelRefused: (error: ErrorDetail) => void;
+    ended: (error?: ErrorDetail) => void;
     getToken?: () => Promise<string>;
 };
 export declare class Feed {
     #private;
-    connection: import("./connection.js").Connection;
-    /** @type {Generation[]} */
-    generations: Generation[];
-    /** @type {Set<Handlers>} */
-    watchers: Set<Handlers>;
-    /** @type {import("./generation.js").ErrorDetail | null} */
-    error: import("./generation.js").ErrorDetail | null;
-    closed: boolean;
-    /** @type {Promise<void>} */
-    finished: Promise<void>;
-    /**
-     * @param {import("./connection.js").Connection} connection
-     * @param {{id?: string, conversation?: string}} subject
-     * @param {string} token
-     */
-    constructor(connection: import("./connection.js").Connection, subject: {
-        id?: string;
-        conversation?: string;
-    }, token: string);
-    /** @param {string} token */
-    useToken(token: string): void;
+    token: string | null;
+    /** @type {Map<string, Generation>} */
+    generations: Map<string, Generation>;
+    /** It is "closed" only once the feed is over. @type {ConnectionState} */
+    state: ConnectionState;
+    /** @param {import("./address.js").Address} address @param {typeof WebSocket} Socket @param {() => void} [onClose] */
+    constructor(address: import("./address.js").Address, Socket: typeof WebSocket, onClose?: () => void);
+    /** @param {Watcher} watcher */
+    join(watcher: Watcher): void;
+    /** A feed with no watchers stays open until its cancels have been sent. @param {Watcher} watcher */
+    leave(watcher: Watcher): void;
+    reconnect(): void;
+    /** Stop one generation, or with no id, whatever is live. @param {string} [id] */
+    cancel(id?: string): void;
+    /** Get a new token from a watcher, however long that takes. If none can give one, end with `error`. @param {ErrorDetail} [error] */
+    renewToken(error?: ErrorDetail): Promise<void>;
     opened(): void;
-    /** Asked again after each reconnection, until the generation has ended. */
-    cancel(): void;
     /** @param {any} message */
     received(message: any): void;
-    /** @param {import("./connection.js").ConnectionState} state */
-    stateChanged(state: import("./connection.js").ConnectionState): void;
+    /** @param {ConnectionState} state */
+    stateChanged(state: ConnectionState): void;
     /** @param {string} reason */
     refused(reason: string): void;
-    /** @param {import("./generation.js").ErrorDetail} [error] */
-    close(error?: import("./generation.js").ErrorDetail): void;
 }

@@ -15,6 +15,8 @@ export declare class Fold {
     #private;
     /** @param {StreamEvent} event */
     apply(event: StreamEvent): void;
+    /** How many messages there are. */
+    get length(): number;
     /** @returns {Message[]} */
     get messages(): Message[];
     /** @returns {string} */

@@ -6,37 +6,89 @@ export type ToolRun = {
     tool_use_id: string;
     name?: string;
     label: string;
-    state: "running" | "done" | "error";
+    /**
+     * The index in `messages` of the message that made the call.
+     */
+    turn: number;
+    state: "waiting" | "running" | "done" | "error" | "denied" | "interrupted";
+    /**
+     * What a waiting call waits for.
+     */
+    needs?: "approval" | "result";
+    /**
+     * The input of a waiting call.
+     */
+    input?: any;
+};
+export type PendingCall = ToolRun & {
+    generation: string;
+};
+export type Retry = {
+    attempt: number;
+    delay_ms: number;
+    error: ErrorDetail;
+};
+export type Generation = {
+    id: string;
+    status: "queued" | "in_progress" | "requires_action" | "completed" | "failed" | "cancelled";
+    ended: boolean;
+    text: string;
+    messages: import("./fold.js").Message[];
+    /**
+     * What its creator attached for viewers.
+     */
+    display: any;
+    /**
+     * The calls of the worker's tools and of client tools.
+     */
+    tools: ToolRun[];
+    /**
+     * The calls that can be answered now.
+     */
+    pendingCalls: PendingCall[];
+    /**
+     * Set while it waits to try again.
+     */
+    retrying: Retry | null;
+    usage: Record<string, any> | null;
+    stopReason: string | null;
+    error: ErrorDetail | null;
 };
 /** @typedef {{type: string, message: string}} ErrorDetail */
-/** @typedef {{tool_use_id: string, name?: string, label: string, state: "running" | "done" | "error"}} ToolRun */
-/** One generation, as far as its frames have arrived. */
-export declare class Generation {
+/**
+ * @typedef {object} ToolRun
+ * @property {string} tool_use_id
+ * @property {string} [name]
+ * @property {string} label
+ * @property {number} turn The index in `messages` of the message that made the call.
+ * @property {"waiting" | "running" | "done" | "error" | "denied" | "interrupted"} state
+ * @property {"approval" | "result"} [needs] What a waiting call waits for.
+ * @property {any} [input] The input of a waiting call.
+ */
+/** @typedef {ToolRun & {generation: string}} PendingCall */
+/** @typedef {{attempt: number, delay_ms: number, error: ErrorDetail}} Retry */
+/**
+ * A generation at one moment. Each update is a new object, and an old one never changes.
+ *
+ * @typedef {object} Generation
+ * @property {string} id
+ * @property {"queued" | "in_progress" | "requires_action" | "completed" | "failed" | "cancelled"} status
+ * @property {boolean} ended
+ * @property {string} text
+ * @property {import("./fold.js").Message[]} messages
+ * @property {any} display What its creator attached for viewers.
+ * @property {ToolRun[]} tools The calls of the worker's tools and of client tools.
+ * @property {PendingCall[]} pendingCalls The calls that can be answered now.
+ * @property {Retry | null} retrying Set while it waits to try again.
+ * @property {Record<string, any> | null} usage
+ * @property {string | null} stopReason
+ * @property {ErrorDetail | null} error
+ */
+/** Builds one generation from its events. */
+export declare class GenerationBuilder {
     #private;
-    id: string;
-    /** @type {"queued" | "in_progress" | "completed" | "failed" | "cancelled"} */
-    status: "queued" | "in_progress" | "completed" | "failed" | "cancelled";
-    /** What its creator attached for viewers. @type {any} */
-    display: any;
-    /** The calls that the worker runs. @type {ToolRun[]} */
-    tools: ToolRun[];
-    /** Set while it waits to try again. @type {{attempt: number, delay_ms: number, error: ErrorDetail} | null} */
-    retrying: {
-        attempt: number;
-        delay_ms: number;
-        error: ErrorDetail;
-    } | null;
-    /** @type {Record<string, any> | null} */
-    usage: Record<string, any> | null;
-    /** @type {string | null} */
-    stopReason: string | null;
-    /** @type {ErrorDetail | null} */
-    error: ErrorDetail | null;
     /** @param {string} id */
     constructor(id: string);
-    get messages(): import("./fold.js").Message[];
-    get text(): string;
-    get ended(): boolean;
-    /** @param {import("./fold.js").StreamEvent} event */
-    apply(event: import("./fold.js").StreamEvent): void;
+    /** @param {import("./fold.js").StreamEvent[]} events @returns {Generation} */
+    add(events: import("./fold.js").StreamEvent[]): Generation;
 }

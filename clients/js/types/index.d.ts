@@ -1,26 +1,10 @@
-import { Feed } from "./feed.js";
+import { Subscription } from "./subscription.js";
+export { TidewireError } from "./api.js";
 export { Fold } from "./fold.js";
-export { Generation } from "./generation.js";
-export type WatchOptions = import("./feed.js").Handlers & {
-    WebSocket?: any;
-};
-export declare class Subscription {
-    #private;
-    /** @param {Feed} feed @param {WatchOptions} handlers */
-    constructor(feed: Feed, handlers: WatchOptions);
-    /** Oldest first. There are several only in a conversation. */
-    get generations(): import("./generation.js").Generation[];
-    /** @returns {import("./connection.js").ConnectionState} */
-    get state(): import("./connection.js").ConnectionState;
-    /** The latest generation, once the subscription is over. Rejects if an error ended it. */
-    done(): Promise<import("./generation.js").Generation | undefined>;
-    /** Stop the latest generation for everyone. The token needs `can_cancel`. */
-    cancel(): void;
-    /** Drop the shared socket, as a network fault would. */
-    reconnect(): void;
-    /** Stop watching. The generation goes on. */
-    close(): void;
-}
+export { Subscription };
+export type Generation = import("./generation.js").Generation;
+export type PendingCall = import("./generation.js").PendingCall;
+export type WatchOptions = import("./subscription.js").WatchOptions;
 /**
  * Watch a generation or a conversation.
  *
