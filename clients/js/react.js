@@ -55,7 +55,7 @@ export function useTidewire(wsUrl, { getToken, transcript } = {}) {
       return;
     }
     subscription.current = own;
-    if (lastStopped.current) own.cancel(lastStopped.current);
+    if (lastStopped.current && !wsUrl.includes("conversation=")) own.cancel(lastStopped.current);
     return () => {
       subscription.current = null;
       own.close();

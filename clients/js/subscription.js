@@ -46,8 +46,8 @@ export class Subscription {
     this.#finished = new Promise((resolve) => (this.#finish = resolve));
     this.#watcher = {
       updated: (generation, events) => this.#update(generation, events),
-      changed: () => this.#refresh(),
-      stateChanged: (state) => notify(options.onState, state),
+      changed: () => this.refresh(),
+      stateChanged: (state) => this.#changeState(state),
       cancelRefused: (error) => notify(options.onError, error),
       ended: (error) => this.#end(error),
       getToken: options.getToken,
@@ -76,6 +76,14 @@ export class Subscription {
   async loadEarlier() {
     await this.#transcript?.loadEarlier();
     this.#publish();
+  }
+
+  /** Read the transcript's newest turns again, as happens by itself at each new turn and reconnection. */
+  async refresh() {
+    await this.#transcript?.refresh().then(
+      () => this.#publish(),
+      (error) => this.#end(error),
+    );
   }
 
   /** The latest generation, once the subscription is over. Rejects if an error ended it. */
@@ -130,23 +138,23 @@ export class Subscription {
   /** The socket says nothing of a generation until those ahead of it have ended. @param {string} id */
   #cancelQueued(id) {
     this.#api.call(`generations/${id}/cancel`, {}).then(
-      () => this.#refresh(),
+      () => this.refresh(),
       (error) => notify(this.#options.onError, error),
     );
   }
 
-  #catchUp() {
-    if (this.#closed) return;
-    notify(this.#options.onState, this.state);
-    for (const generation of this.#feed.generations.values()) this.#update(generation, []);
-    if (this.#feed.state === "open") this.#refresh();
+  /** @param {ConnectionState} state */
+  #changeState(state) {
+    // The transcript is usually read once the socket has subscribed, but it needn't wait out an outage.
+    if (state === "reconnecting" && this.loading) this.refresh();
+    notify(this.#options.onState, state);
   }
 
-  #refresh() {
-    this.#transcript?.refresh().then(
-      () => this.#publish(),
-      (error) => this.#end(error),
-    );
+  #catchUp() {
+    if (this.#closed) return;
+    this.#changeState(this.state);
+    for (const generation of this.#feed.generations.values()) this.#update(generation, []);
+    if (this.#feed.state === "open") this.refresh();
   }
 
   /** @param {Generation} generation @param {import("./fold.js").StreamEvent[]} events */

@@ -50,7 +50,9 @@ async def test_nginx_exits_when_asked_to_although_a_socket_is_open(page, system,
     created = await api.create(request(holds=[3]))
     url = created["ws_url"].replace(str(system.broadcasters[0].port), str(nginx.port), 1)
     await page.goto(f"{system.url}/healthz")
-    await page.evaluate("url => new Promise(heard => (window.socket = new WebSocket(url)).onmessage = heard)", url)
+    await page.evaluate(
+        "url => new Promise(heard => (window.socket = new WebSocket(url)).onmessage = heard)", url
+    )
     nginx.signal(signal.SIGQUIT)
     assert await nginx.exited(timeout=10) == 0
     await api.cancel(created)

@@ -174,5 +174,3 @@ async def test_the_example_page_works_with_each_backend(browser, system, tmp_pat
     await expect(page.locator("#status")).to_have_text("completed")
     await expect(page.locator("#answer")).to_contain_text("tidewire dev --live")
     server.kill()
-
-

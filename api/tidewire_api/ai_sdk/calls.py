@@ -30,14 +30,16 @@ class _Call:
         return {"type": kind, "toolCallId": self.id, "providerExecuted": True, **fields}
 
     def input_chunk(self, *, to_run: bool = False) -> Json:
-        return self.chunk("tool-input-available", toolName=self.name, input=self.input, providerExecuted=not to_run)
+        return self.chunk(
+            "tool-input-available", toolName=self.name, input=self.input, providerExecuted=not to_run
+        )
 
     def approval_request(self) -> Json:
         return {"type": "tool-approval-request", "approvalId": self.id, "toolCallId": self.id}
 
 
 class ToolParts:
-    """`results` has the outputs that may be shown, by step and call. For any other, the output is the label."""
+    """`results` has the outputs that may be shown, by step and call. Any other output is the label."""
 
     def __init__(self, worker_tools: Collection[str], results: Mapping[tuple[int, str], Any]) -> None:
         self._worker_tools = worker_tools
@@ -100,9 +102,13 @@ class ToolParts:
         if state == "denied":
             yield {"type": "tool-output-denied", "toolCallId": id}
         elif state == "error":
-            yield call.chunk("tool-output-error", errorText=str(self._results.get((step, id), "The tool failed.")))
+            yield call.chunk(
+                "tool-output-error", errorText=str(self._results.get((step, id), "The tool failed."))
+            )
         elif state == "done":
-            yield call.chunk("tool-output-available", output=self._results.get((step, id), {"label": event["label"]}))
+            yield call.chunk(
+                "tool-output-available", output=self._results.get((step, id), {"label": event["label"]})
+            )
 
     def ask(self) -> Iterator[Json]:
         """Hand the waiting calls to the browser."""

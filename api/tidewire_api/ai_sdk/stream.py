@@ -28,7 +28,7 @@ _OUTCOMES = ("tool-approval-response", "tool-output-available", "tool-output-err
 
 
 class UiStream:
-    """With `after`, the client already has that many steps, and lacks at most the outcomes of the last one's calls."""
+    """The client already has `after` steps, and lacks at most the outcomes of the last one's calls."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class UiStream:
         return filter(self._is_news, self._translate(event))
 
     def pause(self) -> Iterator[Json]:
-        """End the stream at the waiting calls, as the SDK's own server does. A new request brings the rest."""
+        """End the stream at the waiting calls, as the SDK's own server does. Another brings the rest."""
         yield from filter(self._is_news, self._tools.ask())
         yield from filter(self._is_news, self._end_step())
         yield {"type": "message-metadata", "messageMetadata": {"status": "requires_action"}}

@@ -43,6 +43,8 @@ export declare class Subscription {
     get hasMore(): boolean;
     /** Put the previous page of the transcript at the start of `generations`. */
     loadEarlier(): Promise<void>;
+    /** Read the transcript's newest turns again, as happens by itself at each new turn and reconnection. */
+    refresh(): Promise<void>;
     /** The latest generation, once the subscription is over. Rejects if an error ended it. */
     done(): Promise<import("./generation.js").Generation | undefined>;
     /**
