@@ -16,24 +16,24 @@ def day_name(days_ago=0):
     return (date(1970, 1, 1) + timedelta(day_number(days_ago))).isoformat()
 
 
-def take_today(redis, tenant="acme"):
+def take_today(redis, keys=KEYS, tenant="acme"):
     """Remove today's usage from this Redis client's server, and return it."""
     taken = {}
     for kind in ("meter", "meter_head"):
-        key = KEYS(kind, day=day_number(), tenant=tenant)
+        key = keys(kind, day=day_number(), tenant=tenant)
         taken[kind] = redis.dump(key)
         redis.delete(key)
     return taken
 
 
-def put_back(redis, taken, days_ago, tenant="acme"):
+def put_back(redis, taken, days_ago, keys=KEYS, tenant="acme"):
     day = day_number(days_ago)
     with redis.pipeline() as together:
         for kind, value in taken.items():
-            together.restore(KEYS(kind, day=day, tenant=tenant), 0, value)
-        together.zadd(KEYS("meter_days"), {f"{day}:{tenant}": day})
+            together.restore(keys(kind, day=day, tenant=tenant), 0, value)
+        together.zadd(keys("meter_days"), {f"{day}:{tenant}": day})
         together.execute()
 
 
-def past_days_in(redis):
-    return redis.zcount(KEYS("meter_days"), "-inf", day_number(1))
+def past_days_in(redis, keys=KEYS):
+    return redis.zcount(keys("meter_days"), "-inf", day_number(1))

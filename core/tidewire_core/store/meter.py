@@ -1,4 +1,4 @@
-"""The usage meter in Redis. `lua/accounts.lua` describes its rows."""
+"""The usage meter in Redis. `lua/usage.lua` describes its rows."""
 
 import re
 from collections.abc import AsyncIterator, Sequence
