@@ -166,6 +166,7 @@ def _welcome(url: str, key: str, folder: Path, live: bool) -> str:
         f"Tidewire is running. {source}\n\n"
         f"  Page:      {url}/\n"
         '  Terminal:  tidewire ask "Hello"\n'
+        f"  Your app:  export TIDEWIRE_URL={url} TIDEWIRE_API_KEY={key}\n"
         f"  HTTP:      curl {url}/v1/generations -H 'Authorization: Bearer {key}' "
         f"-H 'Content-Type: application/json' -d {shlex.quote(json.dumps({'request': request}))}\n\n"
         f"Data is kept in {folder}. Ctrl-C stops everything."

@@ -8,20 +8,36 @@ import httpx
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
-from tidewire.errors import TidewireError
+from tidewire.errors import SetupError, TidewireError
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.terminal import printable
+from tidewire_core.control import pairing
 from tidewire_core.service.clock import rfc3339
-from tidewire_core.service.settings import Settings
-from tidewire_core.store import health
-from tidewire_core.store.overview import overview
+from tidewire_core.service.settings import Settings, unknown_names
+from tidewire_core.service.upstreams import load_upstreams
+from tidewire_core.store import archiving, health
+from tidewire_core.store.overview import Overview, overview
 from tidewire_core.store.store import Store
 
-_PROBE_S = 10
+_PROBE_S = 12
+_LATE_S = 10  # a result should be in the database within this time
+_NO_DATABASE = "none, so results stay in Redis's memory until they expire"
+
+
+def _room(server: health.Server) -> str:
+    if not server.memory_share:
+        return "no memory limit"
+    used = f"{server.memory_share:.0%} of maxmemory used"
+    return f"{used}, too full to take {', '.join(server.too_full_for)} work" if server.too_full_for else used
+
+
+def _backlog(fleet: Overview) -> str:
+    return f"a backlog of {fleet.archive_backlog} result(s), oldest {fleet.archive_backlog_age_s:.1f} s"
 
 
 async def status(settings: Settings) -> None:
-    fleet = await overview(Store(settings))
+    store = Store(settings)
+    fleet, server = await overview(store), await health.inspect(store)
     lines = [f"Workers: {len(fleet.workers)}"]
     for name, load in fleet.workers.items():
         running = {priority: load.get(priority, 0) for priority in ("interactive", "background")}
@@ -37,6 +53,9 @@ async def status(settings: Settings) -> None:
         f"  {fleet.backing_off} backing off, {fleet.batches} batches open, {fleet.webhooks} webhooks pending"
     )
     lines.append(f"Viewers: {fleet.viewers}")
+    lines.append(f"Redis: {_room(server)}")
+    has_database = settings.database_url or await archiving.bound_database(store)
+    lines.append(f"Database: {_backlog(fleet) if has_database else _NO_DATABASE}")
     lines.append(f"Recent failures: {len(fleet.failures)}")
     lines += [f"  {rfc3339(int(ms) / 1000)}  {id}  {kind}" for ms, id, kind in fleet.failures]
     print(printable("\n".join(lines)))
@@ -48,6 +67,9 @@ class Problem(Exception):
 
 class Caution(Exception):
     """Worth knowing, but not a failure."""
+
+
+_FAILURES = (Problem, SetupError, TidewireError, httpx.HTTPError, WebSocketException, OSError)
 
 
 class Doctor:
@@ -63,6 +85,7 @@ class Doctor:
         checks: dict[str, Callable[[], Awaitable[str]]] = {
             "settings": self._check_settings,
             "redis": self._check_redis,
+            "database": self._check_database,
             "workers": self._check_workers,
             "api": self._check_api,
             "sse": self._check_sse,
@@ -76,12 +99,15 @@ class Doctor:
                         verdict, finding = "ok", await check()
                 except Caution as caution:
                     verdict, finding = "warn", str(caution)
-                except (Problem, TidewireError, httpx.HTTPError, WebSocketException, OSError) as error:
+                except _FAILURES as error:
                     verdict, finding, healthy = "FAIL", str(error) or type(error).__name__, False
                 print(printable(f"{verdict:<5}{name:<11}{finding}"), flush=True)
         return healthy
 
     async def _check_settings(self) -> str:
+        if unknown := unknown_names():
+            raise Problem(f"no such setting: {', '.join(unknown)}")
+        load_upstreams(self._settings)
         if missing := [name for name in ("api_keys", "secret") if not getattr(self._settings, name)]:
             raise Problem(" and ".join(f"TIDEWIRE_{name.upper()}" for name in missing) + " must be set")
         if self._url.startswith("https") and not self._settings.ws_url.startswith("wss"):
@@ -93,10 +119,24 @@ class Doctor:
             server = await health.inspect(self._store)
         except TidewireError as error:
             raise Problem(f"{error} ({error.__cause__})") from None
+        if server.too_full_for:
+            raise Problem(f"{_room(server)}. Raise maxmemory, or see that results reach a database.")
         if server.dangers:
             # Replicas can stand in for a file, but nothing makes up for eviction.
             raise (Caution if server.eviction == "noeviction" else Problem)(" ".join(server.dangers))
-        return f"version {server.version}, append-only, no eviction, {server.replicas} replica(s)"
+        safety = f"append-only, no eviction, {server.replicas} replica(s)"
+        return f"version {server.version}, {safety}, {_room(server)}"
+
+    async def _check_database(self) -> str:
+        if (archive := pairing.open_archive(self._store)) is None:
+            await pairing.check_unpaired(self._store)
+            return _NO_DATABASE
+        fleet = await overview(self._store)
+        if cause := await archive.database.trouble():
+            raise Problem(f"{cause}; {_backlog(fleet)}")
+        if fleet.archive_backlog_age_s > _LATE_S:
+            raise Problem(f"{_backlog(fleet)}. The log of an API or a worker says why.")
+        return f"{archive.database.kind}, with {_backlog(fleet)}"
 
     async def _check_workers(self) -> str:
         workers = (await overview(self._store)).workers.values()

@@ -59,7 +59,7 @@ async def test_writers_take_turns_and_a_failed_write_leaves_nothing(new_database
     url = new_database()
 
     def add_one(sql):
-        sql.execute(insert(tables.trees).values(root=str(count_trees(sql)), expires_ms=0))
+        sql.execute(insert(tables.trees).values(root=str(count_trees(sql)), expires_ms=0, due_ms=0))
 
     def add_one_and_fail(sql):
         add_one(sql)

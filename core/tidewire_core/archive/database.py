@@ -76,6 +76,14 @@ class Database:
 
         return await self.read(transaction, timeout_s)
 
+    async def trouble(self) -> str | None:
+        """Why it can't be written to, or None if it can."""
+        try:
+            await self.write(schema.touch)
+        except DatabaseUnavailable as error:
+            return error.cause
+        return None
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, select, text
+from sqlalchemy import Connection, inspect, select, text, update
 
 from tidewire.errors import SetupError
 from tidewire_core.archive import engines
@@ -28,6 +28,11 @@ def prepare(connection: Connection, prefix: str) -> str:
             f"{owner}, and this one's is {prefix}. Give each deployment a database of its own."
         )
     return str(identity)
+
+
+def touch(connection: Connection) -> None:
+    """A write that changes nothing, and fails wherever a real one would be refused."""
+    connection.execute(update(deployment).values(prefix=deployment.c.prefix))
 
 
 def _revision(connection: Connection) -> int:

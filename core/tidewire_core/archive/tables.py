@@ -1,5 +1,6 @@
 """The tables as they are today. A change here needs a migration, and a test checks that the two agree."""
 
+from collections.abc import Sequence
 from itertools import combinations
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, and_
@@ -43,20 +44,20 @@ generations = Table(
     Column("prompt", LargeBinary),
 )
 
-# A list reads one page of one index for each status, whichever one or two scopes it is filtered by.
-for _count in range(3):
-    for _scopes in combinations(SCOPES, _count):
-        _named = and_(*(generations.c[scope].is_not(None) for scope in _scopes)) if _scopes else None
-        Index(
-            "_".join(["generations_by", *_scopes, "status"]),
-            *(generations.c[name] for name in ("tenant", *_scopes, "status", "order")),
-            sqlite_where=_named,
-            postgresql_where=_named,
-        )
 
-for _name in ("expires_ms", "tree", "key_digest"):
-    _present = generations.c[_name].is_not(None)
-    Index(f"generations_by_{_name}", generations.c[_name], sqlite_where=_present, postgresql_where=_present)
+def _index(name: str, columns: Sequence[str], present: Sequence[str]) -> None:
+    """An index of the generations that have a value in each of the `present` columns."""
+    where = and_(*(generations.c[column].is_not(None) for column in present)) if present else None
+    indexed = (generations.c[column] for column in columns)
+    Index(f"generations_by_{name}", *indexed, sqlite_where=where, postgresql_where=where)
+
+
+# A list reads one page of one index for each status, whichever one or two scopes it is filtered by.
+for _scopes in ((), *combinations(SCOPES, 1), *combinations(SCOPES, 2)):
+    _index("_".join([*_scopes, "status"]), ["tenant", *_scopes, "status", "order"], _scopes)
+_index("expires_ms", ["expires_ms"], ["expires_ms"])
+_index("tree", ["tree"], ["tree"])
+_index("key_digest", ["key_digest", "tenant"], ["key_digest"])
 
 # A tree's shared expiry, so that a new turn changes one row however long the conversation is.
 trees = Table(
@@ -64,7 +65,8 @@ trees = Table(
     metadata,
     Column("root", Name, primary_key=True),
     Column("expires_ms", BigInteger, nullable=False),
-    Index("trees_by_expires_ms", "expires_ms"),
+    Column("due_ms", BigInteger, nullable=False),  # when to ask Redis whether a member keeps it alive
+    Index("trees_by_due_ms", "due_ms"),
 )
 
 # Changed together with `generations`, so that a huge group is counted as quickly as a small one.

@@ -8,6 +8,7 @@ from prometheus_client import Gauge, Histogram, start_http_server
 
 from tidewire.errors import SetupError
 from tidewire_core.service.process import Address, Tasks
+from tidewire_core.store import health
 from tidewire_core.store.overview import overview
 from tidewire_core.store.store import Store
 
@@ -24,6 +25,12 @@ HEAP_BLOCKS = Gauge(
 )
 WORKERS = Gauge("tidewire_workers", "Live worker processes")
 WEBHOOKS_PENDING = Gauge("tidewire_webhooks_pending", "Webhooks not yet delivered")
+ARCHIVE_BACKLOG = Gauge("tidewire_archive_backlog", "Results that have yet to reach the database")
+ARCHIVE_BACKLOG_AGE = Gauge("tidewire_archive_backlog_age_seconds", "How long the oldest of them has waited")
+REDIS_MEMORY = Gauge("tidewire_redis_memory_ratio", "The share of maxmemory in use; 0 if there is no limit")
+REDIS_TOO_FULL = Gauge(
+    "tidewire_redis_too_full", "Whether creates are refused for want of room", ["priority"]
+)
 
 
 def serve(address: Address, store: Store, tasks: Tasks) -> None:
@@ -38,15 +45,19 @@ def serve(address: Address, store: Store, tasks: Tasks) -> None:
     async def look_at_queues() -> None:
         answered = False
         try:
-            fleet = await overview(store)
+            fleet, server = await asyncio.gather(overview(store), health.inspect(store))
             answered = True
         finally:
             REDIS_UP.set(answered)
         for priority, depth in fleet.depths.items():
             QUEUE_DEPTH.labels(priority).set(depth)
             QUEUE_AGE.labels(priority).set(fleet.ages_s[priority])
+            REDIS_TOO_FULL.labels(priority).set(priority in server.too_full_for)
         WORKERS.set(len(fleet.workers))
         WEBHOOKS_PENDING.set(fleet.webhooks)
+        ARCHIVE_BACKLOG.set(fleet.archive_backlog)
+        ARCHIVE_BACKLOG_AGE.set(fleet.archive_backlog_age_s)
+        REDIS_MEMORY.set(server.memory_share)
 
     HEAP_BLOCKS.set_function(sys.getallocatedblocks)
     tasks.repeat(_time_the_loop, 0)

@@ -100,7 +100,24 @@ class Repeated(NamedTuple):
     id: str  # the generation that the idempotency key already stands for
 
 
-async def create(store: Store, new: NewGeneration) -> Created | Repeated:
+class KeyUse(NamedTuple):
+    """The archived generation that an idempotency key stands for."""
+
+    id: str
+    digest: str  # of the request that came with the key
+    status: str
+
+
+class Lookup(NamedTuple):
+    """A create returns one if the database may know its key. Send it again, with what the database has."""
+
+    as_of: int
+    found: KeyUse | None = None
+
+
+async def create(
+    store: Store, new: NewGeneration, lookup: Lookup | None = None
+) -> Created | Repeated | Lookup:
     id = "gen_" + b32encode(secrets.token_bytes(15)).decode().lower()
     plan = dataclasses.replace(new.plan, idempotency=new.once.key) if new.once else new.plan
     fields = {"digest": new.once.body.encode()} if new.once else {}
@@ -114,6 +131,8 @@ async def create(store: Store, new: NewGeneration) -> Created | Repeated:
         "parent": new.parent and _parent_params(new.parent),
         "latest": new.follows_latest,
         "fields": list(fields),
+        "database": bool(store.settings.database_url),
+        "lookup": lookup and {"as_of": str(lookup.as_of), **(lookup.found._asdict() if lookup.found else {})},
     }
     stored = {"plan": dump_plan(plan), "options": dump_options(new.options), **fields}
 
@@ -127,6 +146,8 @@ async def create(store: Store, new: NewGeneration) -> Created | Repeated:
             return Created(Record(id, stored), [other.decode() for other in cancelling])
         case [b"repeat", first]:
             return Repeated(first.decode())
+        case [b"look up", as_of]:
+            return Lookup(int(as_of))
         case reason:
             raise _why_not(reason, plan)
 

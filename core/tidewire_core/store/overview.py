@@ -16,12 +16,13 @@ class Overview:
     webhooks: int
     viewers: int
     failures: list[list[str]]  # when (ms), id and error type, newest first
+    archive_backlog: int  # results that have yet to reach the database
+    archive_backlog_age_s: float
 
 
 async def overview(store: Store) -> Overview:
-    workers, depths, ages, (backing_off, batches, webhooks, viewers), failures = await store.run(
-        "overview", {}
-    )
+    workers, depths, ages, counts, failures, (backlog, backlog_ms) = await store.run("overview", {})
+    backing_off, batches, webhooks, viewers = counts
     return Overview(
         {name.decode(): {k: int(v) for k, v in as_dict(fields).items()} for name, fields in workers},
         {priority: int(depth or 0) for priority, depth in zip(PRIORITIES, depths, strict=True)},
@@ -31,4 +32,6 @@ async def overview(store: Store) -> Overview:
         webhooks,
         viewers,
         [failure.decode().split() for failure in failures],
+        backlog,
+        backlog_ms / 1000,
     )

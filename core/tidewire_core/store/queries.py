@@ -1,6 +1,7 @@
 """Finding generations: lists, groups, conversations and trees."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tidewire.protocol.jsonio import loads
@@ -33,6 +34,24 @@ class TreeLink(NamedTuple):
     follows: str | None
 
 
+class GroupCount(NamedTuple):
+    counts: dict[Status, int]  # of the members that the database isn't yet known to have
+    moving: list[str]  # those of them that it may have all the same
+    batch: int  # it changes whenever others set out
+
+
+class InConversation(NamedTuple):
+    found: Listed | None
+    is_certain: bool  # the database can have no better answer
+
+
+class TreeLife(NamedTuple):
+    """What Redis knows of a tree. With none of it in Redis, both are 0."""
+
+    live: int
+    expires_ms: int
+
+
 async def newest_first(
     store: Store,
     tenant: str,
@@ -57,16 +76,24 @@ async def newest_first(
     return ListPage([Listed(id.decode(), int(order)) for id, order in found], int(next_before) or None)
 
 
-async def count_group(store: Store, tenant: str, group: str) -> dict[Status, int]:
-    counts = await store.run("count_group", {"tenant": tenant, "group": group})
-    return dict(zip(STATUSES, counts, strict=True))
+async def count_group(store: Store, tenant: str, group: str) -> GroupCount:
+    counts, moving, batch = await store.run("count_group", {"tenant": tenant, "group": group})
+    return GroupCount(dict(zip(STATUSES, counts, strict=True)), [id.decode() for id in moving], int(batch))
 
 
-async def in_conversation(store: Store, tenant: str, conversation: str, since: int | None) -> Listed | None:
+async def in_conversation(store: Store, tenant: str, conversation: str, since: int | None) -> InConversation:
     """The first generation whose order is `since` or later; with None, the newest."""
     params = {"tenant": tenant, "conversation": conversation, "from": None if since is None else str(since)}
-    found = await store.run("in_conversation", params)
-    return Listed(found[0].decode(), int(found[1])) if found else None
+    found, is_certain = await store.run("in_conversation", params)
+    return InConversation(Listed(found[0].decode(), int(found[1])) if found else None, bool(is_certain))
+
+
+async def tree_lives(store: Store, roots: Collection[str]) -> dict[str, TreeLife]:
+    reads = (store.link.call("HMGET", store.keys("tree", root=root), "live", "expires") for root in roots)
+    return {
+        root: TreeLife(int(live or 0), int(expires_ms or 0))
+        for root, (live, expires_ms) in zip(roots, await asyncio.gather(*reads), strict=True)
+    }
 
 
 async def tree_links(store: Store, root: str, *, before: int, most: int) -> list[TreeLink]:

@@ -1,6 +1,97 @@
--- What the archiver must be told.
+-- What other operations need to know about the database. `operations/archiving.lua` does the moving.
+--
+-- The hash K.archive() exists only where there is a database. Its fields are:
+--   database              the identity of the one database that goes with this Redis
+--   holder, lease_until   the process that is archiving
+--   batch                 the number of the latest batch, which is also the revision of its rows
+--   released              no generation with a later order than this has left Redis
+--   expiry_at, trees_at   how far the search for records that were never queued has come
+--   keys_after, keys_due  how far the filter of keys has been rebuilt, and when that should go on
+--   keys_ready            set once the filter has every key that the database has
+
+local function has_database()
+  return call('EXISTS', K.archive()) == 1
+end
+
+-- An entry is an id, or for a deleted member of a tree, its link and then its root.
+local function queue_for_archive(entry)
+  call('ZADD', K.unarchived(), 'NX', now, entry)
+  call('ZREM', K.archived(), entry)
+end
+
+-- Queues all that a tree held before there was a database. It does so once for each database.
+local function adopt_tree(root)
+  local database = call('HGET', K.archive(), 'database')
+  if not database or call('HGET', K.tree(root), 'database') == database then return false end
+  call('HSET', K.tree(root), 'database', database)
+  for _, link in ipairs(call('ZRANGE', K.links(root), 0, -1)) do
+    local g = load(string.match(link, '%S+'))
+    if not g then
+      queue_for_archive(link .. ' ' .. root)
+    elseif not is_live(g) then
+      queue_for_archive(g.id)
+    end
+  end
+  return true
+end
 
 -- Called whenever an ended record is finished or altered.
 local function changed(g)
-  if call('EXISTS', K.archive()) == 1 then call('ZADD', K.unarchived(), 'NX', now, g.id) end
+  if not has_database() then return end
+  queue_for_archive(g.id)
+  if g.tree then adopt_tree(g.tree) end
+end
+
+-- Called when a record has been erased. Its link is all that is left to move.
+local function note_deleted(g)
+  call('ZREM', K.archived(), g.id)
+  if g.tree and has_database() then queue_for_archive(link_of(g) .. ' ' .. g.tree) end
+end
+
+-- Sets a field of an ended generation's record, whether that is still here or only in the database.
+local function amend(id, field, value)
+  local g = load(id)
+  if g then
+    call('HSET', g.key, field, value)
+    if not is_live(g) then changed(g) end
+  elseif has_database() then
+    call('HSET', K.amendments(), id .. ' ' .. field, value)
+  end
+end
+
+-- Whether a generation with this order, or a later one, may have left Redis. A Redis that has no record
+-- of a database may have been wiped, so it can't say no.
+local function may_have_left(order)
+  return number(order) <= (tonumber(call('HGET', K.archive(), 'released')) or math.huge)
+end
+
+-- The database's idempotency keys are in a Bloom filter of a fixed size. It shows nearly every new key to
+-- be new, so a create seldom asks the database, and works while that is away. A key's bits all lie in one
+-- block, and blocks are in the order of the digests, so the filter can be rebuilt a stretch at a time.
+local KEY_BLOCK_BYTES, KEY_BITS = 64, 5
+
+local function key_blocks()
+  return call('STRLEN', K.archived_keys()) / KEY_BLOCK_BYTES
+end
+
+local function block_of_key(digest, blocks)
+  return math.floor(tonumber(string.sub(digest, 1, 8), 16) / 2 ^ 32 * blocks)
+end
+
+local function bits_of_key(digest, blocks)
+  local block_bits, bits = KEY_BLOCK_BYTES * 8, {}
+  local first = block_of_key(digest, blocks) * block_bits
+  for i = 1, KEY_BITS do
+    bits[i] = first + tonumber(string.sub(digest, 6 + 3 * i, 8 + 3 * i), 16) % block_bits
+  end
+  return bits
+end
+
+local function key_may_be_archived(digest)
+  local blocks = key_blocks()
+  if blocks == 0 or call('HEXISTS', K.archive(), 'keys_ready') == 0 then return true end
+  for _, bit in ipairs(bits_of_key(digest, blocks)) do
+    if call('GETBIT', K.archived_keys(), bit) == 0 then return false end
+  end
+  return true
 end

@@ -27,6 +27,10 @@ local function extend_tree(root, expires)
   end
 end
 
+local function link_of(g)
+  return g.id .. ' ' .. (g.follows or '')
+end
+
 -- `parent` is nil for a root.
 local function join_tree(g, parent)
   g.tree, g.follows = parent and parent.tree or g.id, parent and parent.id
@@ -35,7 +39,7 @@ local function join_tree(g, parent)
     call('HSET', g.key, 'follows', parent.id)
     extend_tree(g.tree, parent.expires_ms or 0) -- the rest of the tree may be in the database
   end
-  call('ZADD', K.links(g.tree), g.order, g.id .. ' ' .. (g.follows or ''))
+  call('ZADD', K.links(g.tree), g.order, link_of(g))
   count(K.tree(g.tree), 'live', 1)
   call('ZREM', K.trees(), g.tree)
 end

@@ -3,6 +3,11 @@
 local SCOPES = {'conversation', 'group', 'customer'}
 local GONE_MS = 15 * 60000
 
+-- No generation so far has a later order than this, even if Redis's clock has stepped back.
+local function latest_order()
+  return string.format('%d', math.max(micros, number(call('GET', K.clock()))))
+end
+
 local function index_keys(g, status)
   local keys = {K.index(g.tenant, status, 'all')}
   for _, scope in ipairs(SCOPES) do

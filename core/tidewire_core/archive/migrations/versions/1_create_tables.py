@@ -24,8 +24,9 @@ def upgrade() -> None:
         "trees",
         Column("root", Name, primary_key=True),
         Column("expires_ms", BigInteger, nullable=False),
+        Column("due_ms", BigInteger, nullable=False),
     )
-    op.create_index("trees_by_expires_ms", "trees", ["expires_ms"])
+    op.create_index("trees_by_due_ms", "trees", ["due_ms"])
     op.create_table(
         "group_counts",
         *(Column(name, Name, primary_key=True) for name in ("tenant", "group", "status")),
@@ -57,8 +58,9 @@ def _create_generations() -> None:
         ["group", "customer"],
     ):
         _create_partial_index("_".join([*scopes, "status"]), ["tenant", *scopes, "status", "order"], scopes)
-    for name in ("expires_ms", "tree", "key_digest"):
-        _create_partial_index(name, [name], [name])
+    _create_partial_index("expires_ms", ["expires_ms"], ["expires_ms"])
+    _create_partial_index("tree", ["tree"], ["tree"])
+    _create_partial_index("key_digest", ["key_digest", "tenant"], ["key_digest"])
 
 
 def _create_partial_index(name: str, columns: list[str], present: list[str]) -> None:

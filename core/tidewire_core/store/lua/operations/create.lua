@@ -1,9 +1,12 @@
 -- Store a new generation, and admit it if there is room.
 -- In: id, digest (of the body, with an idempotency key), parent (id, order, tree and expires_ms of the
 --     generation to follow), latest (follow the conversation's newest instead, if that is newer), fields
---     (names). Then the plan, the options, each field's value, and each of the first frames.
+--     (names), database (the caller has one), lookup (what it found there for the key: as_of, and any
+--     id, digest and status).
+--     Then the plan, the options, each field's value, and each of the first frames.
 --     The prompt is already under its upload key, since Lua would copy it several times over.
 -- Out: {'created', order, tree, the id followed, ids that it cancelled which have yet to end}, {'repeat', id},
+--      {'look up', as_of} if the key may be in the database,
 --      or why not: {'mismatch'}, {'full'}, {'queue', limit}, {'budget', details}, {'busy', id}, {'crowded'},
 --      {'unkept', id}, {'unfinished', id} or {'expired'}.
 
@@ -42,9 +45,15 @@ local function parent_of(g, p)
   return is_newer and load(newest.id) or p.parent
 end
 
+-- If all of the tree has left Redis, only the caller knows its expiry, from the database.
+local function tree_has_expired(parent)
+  local live, expires = unpack(call('HMGET', K.tree(parent.tree), 'live', 'expires'))
+  return not live and number(expires or parent.expires_ms) <= now
+end
+
 local function parent_refusal(g, parent)
   if not parent.tree then return {'unkept', parent.id} end
-  if number(call('ZSCORE', K.trees(), parent.tree) or now + 1) <= now then return {'expired'} end
+  if tree_has_expired(parent) then return {'expired'} end
   local stored = load(parent.id)
   local will_wait_for_it = stored and g.conversation and stored.conversation == g.conversation
   if is_live(stored) and not will_wait_for_it then return {'unfinished', parent.id} end
@@ -73,21 +82,33 @@ local function write_record(g, p, args)
   reserve(g)
 end
 
--- A call to /v1/messages that gave no answer doesn't use up its key, since SDKs repeat it to get one.
-local function earlier_use(g, digest)
-  local id, first_digest = string.match(call('GET', K.idempotency(g.tenant, g.idempotency)) or '', '(%S+) (%S+)')
+-- Whether the caller must look for its key in the database. A look holds good until something leaves Redis
+-- that was created after it began: whatever else had the key was either there by then, or found here.
+local function needs_lookup(g, p)
+  local is_paired = call('HEXISTS', K.archive(), 'database') == 1
+  if p.lookup then return is_paired and may_have_left(p.lookup.as_of + 1) end
+  return (is_paired or p.database) and key_may_be_archived(g.idempotency)
+end
+
+local function earlier_use(g, p)
+  local id, digest = string.match(call('GET', K.idempotency(g.tenant, g.idempotency)) or '', '(%S+) (%S+)')
   local first = id and load(id)
-  if not first then return nil end
-  if first_digest ~= digest then return {'mismatch'} end
+  if not first then
+    if needs_lookup(g, p) then return {'look up', latest_order()} end
+    if not (p.lookup and p.lookup.id) then return nil end
+    first, digest = p.lookup, p.lookup.digest
+  end
+  if digest ~= p.digest then return {'mismatch'} end
+  -- A call to /v1/messages that gave no answer doesn't use up its key, since SDKs repeat it to get one.
   local gave_no_answer = first.cancel or first.status == 'failed' or first.status == 'cancelled'
-  if not (g.passthrough and gave_no_answer) then return {'repeat', id} end
+  if not (g.passthrough and gave_no_answer) then return {'repeat', first.id} end
 end
 
 local function create(p, args)
   local g = from_plan(p.id, args[2])
   g.phase = 'new'
   if call('EXISTS', g.key) == 1 then return {'repeat', g.id} end
-  local earlier = g.idempotency and earlier_use(g, p.digest)
+  local earlier = g.idempotency and earlier_use(g, p)
   if earlier then return earlier end
   local ahead = g.conversation and live_in_conversation(g, MOST_IN_LINE + 1) or {}
   local parent = parent_of(g, p)

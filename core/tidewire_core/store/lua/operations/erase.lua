@@ -9,6 +9,7 @@ define('erase', function(p)
   if g then
     mark_gone(g)
     forget(g)
+    note_deleted(g)
   end
   return 1
 end)

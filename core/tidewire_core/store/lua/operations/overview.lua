@@ -14,6 +14,18 @@ local function oldest_waiting(key, depth, budget)
   return oldest
 end
 
+-- How many results the database lacks, and for how many ms it has lacked the oldest.
+local function archive_backlog()
+  if not has_database() then return {0, 0} end
+  local queued, since = 0, now
+  for _, key in ipairs({K.unarchived(), K.moving()}) do
+    queued = queued + call('ZCARD', key)
+    since = math.min(since, tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or now)
+  end
+  -- Results from before there was a database are queued only a few at a time.
+  return {math.max(queued, call('ZCARD', K.expiry()) - call('ZCARD', K.archived())), now - since}
+end
+
 define('overview', function()
   local workers, ages = {}, {}
   for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
@@ -33,7 +45,7 @@ define('overview', function()
   end
   local depths = call('HMGET', K.depths(), 'interactive', 'background', 'batch')
   local counts = {call('ZCARD', K.delayed()), call('ZCARD', K.batches()), call('ZCARD', K.webhooks()), viewers}
-  return {workers, depths, ages, counts, call('LRANGE', K.failures(), 0, -1)}
+  return {workers, depths, ages, counts, call('LRANGE', K.failures(), 0, -1), archive_backlog()}
 end)
 
 -- A server's count of viewers. In: name, viewers.

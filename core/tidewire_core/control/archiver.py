@@ -1,0 +1,114 @@
+"""Move ended generations to the database, let them go from Redis, and delete them when they expire.
+
+Every API and worker process runs an archiver, and the one that holds the lease does the work. Nothing on
+the streaming path waits for it.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from tidewire.errors import SetupError, Unavailable
+from tidewire_core.control import pairing
+from tidewire_core.control.generations import Generations
+from tidewire_core.control.usage import UsageMover
+from tidewire_core.service.process import Tasks, next_beat, unique_name
+from tidewire_core.store import archiving, health, queries
+from tidewire_core.store.store import Store
+
+if TYPE_CHECKING:
+    from tidewire_core.archive.results import Archive
+
+_LEASE_S = 4
+_USAGE_PERIOD_S = 10
+_IDLE_S, _BUSY_S = 1, 0.25  # between rounds
+_PAUSE_AFTER_FAILURE_S = 2
+# Past this share of maxmemory, results leave Redis as soon as the database has them.
+HURRY_SHARE = 0.5
+_KEYS_AT_ONCE = 1000
+_MANY_EXPIRED = 100  # with fewer than this in a round, the rest can wait for the next
+
+
+def start(generations: Generations, tasks: Tasks) -> None:
+    """With no database there is nothing to do."""
+    if generations.archive:
+        archiver = Archiver(generations.store, generations.archive)
+        tasks.repeat(archiver.run, 0)
+        tasks.repeat(archiver.move_usage, 0)
+
+
+class Archiver:
+    def __init__(self, store: Store, archive: "Archive") -> None:
+        self._store = store
+        self._archive = archive
+        self._database = archive.database
+        self._name = unique_name()
+        self._pause_s: float = _IDLE_S
+        self._usage = UsageMover(store, archive.database)
+        self._has_lease = asyncio.Event()
+
+    async def run(self) -> None:
+        """One round, and then the wait for the next."""
+        try:
+            if not await self.step():
+                await next_beat(self._pause_s)
+        except (Unavailable, SetupError):
+            # Perhaps only this process is cut off from the database, so another gets its turn.
+            await archiving.lease(self._store, self._name, 0)
+            await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
+
+    async def move_usage(self) -> None:
+        """It has a task of its own, so that a day of many rows holds up no result."""
+        await self._has_lease.wait()
+        self._has_lease.clear()
+        if not await self._usage.step():
+            await next_beat(_USAGE_PERIOD_S)
+
+    async def step(self) -> bool:
+        """Do a bounded piece of each duty. Returns whether any has more to do at once."""
+        self._pause_s = _IDLE_S
+        if (lease := await archiving.lease(self._store, self._name, _LEASE_S)) is None:
+            return False
+        self._has_lease.set()
+        more = [
+            lease.found_old_results,
+            await self._release(),
+            await self._move(),
+            await self._rebuild_key_filter(),
+            await self._expire(lease.now_ms),
+        ]
+        return any(more)
+
+    async def _release(self) -> bool:
+        server = await health.inspect(self._store)
+        return await archiving.release(self._store, hurry=server.memory_share >= HURRY_SHARE)
+
+    async def _move(self) -> bool:
+        identity = await self._database.open()
+        batch = await archiving.take_batch(self._store, identity)
+        if batch is None:  # Redis has been wiped
+            await pairing.pair(self._store, identity)
+            return True
+        if batch.is_empty:
+            return False
+        refused = await self._archive.store(batch)
+        await archiving.confirm(self._store, batch, refused)
+        self._pause_s = _BUSY_S
+        return batch.more_waiting
+
+    async def _rebuild_key_filter(self) -> bool:
+        if (stretch := await archiving.key_filter_due(self._store)) is None:
+            return False
+        digests = await self._archive.key_digests(stretch.after, _KEYS_AT_ONCE)
+        await archiving.rebuild_key_filter(self._store, stretch, digests, last=len(digests) < _KEYS_AT_ONCE)
+        return not stretch.filter_is_ready
+
+    async def _expire(self, now_ms: int) -> bool:
+        has_results, roots = await self._archive.find_due(now_ms)
+        if not has_results and not roots:
+            return False
+        # A tree that has expired can't be joined, so one that Redis doesn't keep alive now is over for good.
+        lives = await queries.tree_lives(self._store, roots)
+        alive = {root for root, life in lives.items() if life.live or life.expires_ms > now_ms}
+        places = await self._archive.expire(now_ms, over=set(roots) - alive, alive=alive)
+        await archiving.note_expired(self._store, places)
+        return len(places) + len(alive) >= _MANY_EXPIRED
