@@ -16,7 +16,8 @@ from pydantic import Field
 from tidewire.errors import InvalidRequest, TidewireError
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.simulator.holds import Holds
-from tidewire_cli.simulator.messages import Messages, error_of, read_object, reply
+from tidewire_cli.simulator.messages import Messages, error_of
+from tidewire_cli.simulator.replies import page_of, read_object, reply
 from tidewire_cli.simulator.script import Script
 from tidewire_core.generation.options import DAY, Strict
 from tidewire_core.service.clock import rfc3339
@@ -117,7 +118,7 @@ class Batches:
             return (
                 {"type": "expired"}
                 if fault.kind == "stall"
-                else {"type": "errored", "error": error_of(fault)}
+                else {"type": "errored", "error": {"type": "error", "error": error_of(fault)}}
             )
         message = self._messages.compose(exchange)
         message["usage"]["service_tier"] = "batch"
@@ -132,21 +133,8 @@ class Batches:
         return reply(self._find(request).describe(request))
 
     async def list(self, request: web.Request) -> web.Response:
-        ids, query = [*reversed(self._batches)], request.query
-        if (
-            not query.get("limit", "20").isdecimal()
-            or not 1 <= (limit := int(query.get("limit", "20"))) <= 1000
-        ):
-            raise InvalidRequest("limit: must be from 1 to 1000")
-        if (before := query.get("before_id")) in ids:
-            ids = ids[: ids.index(before)]
-            page = ids[-limit:]
-        else:
-            ids = ids[ids.index(after) + 1 :] if (after := query.get("after_id")) in ids else ids
-            page = ids[:limit]
-        data = [self._batches[id].describe(request) for id in page]
-        first, last = (page[0], page[-1]) if page else (None, None)
-        return reply({"data": data, "has_more": len(ids) > limit, "first_id": first, "last_id": last})
+        newest_first = [*reversed(self._batches)]
+        return reply(page_of(newest_first, request, lambda id: self._batches[id].describe(request)))
 
     async def cancel(self, request: web.Request) -> web.Response:
         batch = self._find(request)

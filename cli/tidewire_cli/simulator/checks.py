@@ -66,7 +66,7 @@ def prefill_of(request: Json) -> str | None:
 
 def _takes_prefill(model: str) -> bool:
     numbers = [int(number) for number in re.findall(r"(?<![0-9])[0-9]{1,2}(?![0-9])", model)]
-    return model.startswith("claude-") and bool(numbers) and numbers[:2] <= [4, 5]
+    return "claude-" in model and bool(numbers) and numbers[:2] <= [4, 5]
 
 
 def resumption_token(request: Json, content: list[Json]) -> str | None:

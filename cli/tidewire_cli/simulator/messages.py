@@ -1,4 +1,4 @@
-"""POST /v1/messages."""
+"""POST /v1/messages, and its like in each dialect."""
 
 import asyncio
 import hashlib
@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from tidewire.errors import InvalidRequest, TidewireError, type_of_status
+from tidewire.errors import TidewireError, type_of_status
 from tidewire.protocol.fold import Fold
 from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire.protocol.sse import SseParser
 from tidewire_cli.simulator import answers, checks, streams
-from tidewire_cli.simulator.billing import PromptCache
+from tidewire_cli.simulator.billing import PromptCache, prompt_tokens
+from tidewire_cli.simulator.chat import ChatCompletions
+from tidewire_cli.simulator.dialects import Dialect, Vertex, bedrock_or_foundry
 from tidewire_cli.simulator.holds import Holds
 from tidewire_cli.simulator.log import RequestLog
+from tidewire_cli.simulator.replies import read_object, reply
 from tidewire_cli.simulator.script import Fault, Script
 from tidewire_cli.simulator.threads import Threads
 from tidewire_core.service.clock import rfc3339
@@ -43,20 +46,22 @@ class Exchange(NamedTuple):
     entry: Json
 
 
-def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
-    return web.Response(body=dumps(value), status=status, headers=headers, content_type="application/json")
-
-
-async def read_object(request: web.Request) -> Json:
-    try:
-        return dict(parse(await request.read()))
-    except (ValueError, TypeError):
-        raise InvalidRequest("The request body is not a JSON object.") from None
-
-
 def error_of(fault: Fault) -> Json:
     kind = type_of_status(fault.status)
-    return {"type": "error", "error": fault.error or {"type": kind, "message": f"Simulated {kind}."}}
+    return fault.error or {"type": kind, "message": f"Simulated {kind}."}
+
+
+def _refusal(dialect: Dialect, status: int, error: Json, headers: dict[str, str]) -> web.Response:
+    body, status, own_headers = dialect.error(status, error)
+    return reply(body, status, own_headers | headers)
+
+
+def _dialect_of(request: web.Request, body: Json) -> Dialect:
+    if request.path.startswith("/anthropic/"):
+        return bedrock_or_foundry(body)
+    if request.path.startswith("/v1/projects/"):
+        return Vertex()
+    return ChatCompletions() if request.path == "/v1/chat/completions" else Dialect()
 
 
 class Messages:
@@ -71,7 +76,7 @@ class Messages:
         self._replayed_signatures: set[str] = set()
         self._allowance, self._allowance_at = config.rate_limit, time.monotonic()
 
-    def admit(self, body: Json, raw: bytes, request: web.Request) -> Exchange:
+    def admit(self, body: Json, raw: bytes, request: web.Request, *, gateway: bool = False) -> Exchange:
         """Check and log a request, and find the fault that is due for it."""
         script = Script.check(body.get("simulate", {}), "simulate.")
         script.delta_chars = script.delta_chars or self.config.delta_chars
@@ -79,7 +84,7 @@ class Messages:
         entry = self.log.add(request, raw, script, number=self._seen[key], model=body.get("model"))
         try:
             body = self._threads.expand(body)
-            checks.check(body, self._replayed_signatures, gateway=script.is_gateway)
+            checks.check(body, self._replayed_signatures, gateway=gateway or script.is_gateway)
         except TidewireError as error:
             entry["status"], entry["error"] = error.status, error.message
             raise
@@ -126,21 +131,41 @@ class Messages:
         return message
 
     async def create(self, request: web.Request) -> web.StreamResponse:
-        exchange = self.admit(await read_object(request), await request.read(), request)
+        body, raw = await read_object(request), await request.read()
+        dialect = _dialect_of(request, body)
+        try:
+            exchange = self.admit(dialect.read(body, request), raw, request, gateway=dialect.is_gateway)
+        except TidewireError as error:
+            return _refusal(dialect, error.status, error.detail, {})
         try:
             if exchange.script.delay:
                 await asyncio.sleep(exchange.script.delay)
-            return await self._answer(request, exchange)
+            return await self._answer(request, exchange, dialect)
         finally:
             exchange.entry["closed"] = time.time()
 
-    async def _answer(self, request: web.Request, exchange: Exchange) -> web.StreamResponse:
+    async def count_tokens(self, request: web.Request) -> web.Response:
+        body, raw = await read_object(request), await request.read()
+        dialect = _dialect_of(request, body)
+        try:
+            exchange = self.admit({**dialect.read(body, request), "max_tokens": 1}, raw, request)
+        except TidewireError as error:
+            return _refusal(dialect, error.status, error.detail, {})
+        if fault := exchange.fault:
+            return _refusal(dialect, fault.status, error_of(fault), fault.headers)
+        return reply({"input_tokens": prompt_tokens(raw)})
+
+    async def _answer(self, request: web.Request, exchange: Exchange, dialect: Dialect) -> web.StreamResponse:
         body, _, script, fault, entry = exchange
-        headers = {"request-id": entry["request_id"], "x-simulated": "true", **self._limit_headers()}
+        headers = {
+            dialect.request_id_header: entry["request_id"],
+            "x-simulated": "true",
+            **self._limit_headers(),
+        }
         if fault and fault.kind == "status":
             if fault.body is not None:
                 return web.Response(body=fault.body.encode(), status=fault.status, headers=fault.headers)
-            return reply(error_of(fault), fault.status, headers | fault.headers)
+            return _refusal(dialect, fault.status, error_of(fault), headers | fault.headers)
         headers |= script.headers
         recording = self._recording(script, body, entry["number"])
         message = {} if recording else self.compose(exchange)
@@ -151,10 +176,10 @@ class Messages:
                 )
                 rate = self.config.rate if script.rate is None else script.rate
                 sender = streams.Sender(request, script, rate, entry, self.holds, headers)
-                return await sender.send(events, fault)
+                return await sender.send(events, fault, None if recording else dialect.renderer(body))
             await self.holds.think(script)
             whole = Fold(map(parse, SseParser().feed(recording))).messages[0] if recording else message
-            response = reply(whole, headers=headers)
+            response = reply(dialect.whole(whole), headers=headers)
             if script.gzip:
                 response.enable_compression(web.ContentCoding.gzip)
             entry["finished"] = True

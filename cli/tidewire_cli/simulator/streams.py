@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from aiohttp import web
 
@@ -113,8 +113,13 @@ class Sender:
         if self._gzip:
             self._response.headers["content-encoding"] = "gzip"
         self._ready: list[bytes] = []
+        self._render: Callable[[bytes], bytes] | None = None
 
-    async def send(self, events: Iterable[bytes], fault: Fault | None) -> web.StreamResponse:
+    async def send(
+        self, events: Iterable[bytes], fault: Fault | None, render: Callable[[bytes], bytes] | None
+    ) -> web.StreamResponse:
+        """The pace and the fault follow the Messages events, which `render` may put in another dialect."""
+        self._render = render
         await self._response.prepare(self._request)
         loop, first, deltas = asyncio.get_running_loop(), b"", 0
         due = loop.time()
@@ -157,7 +162,7 @@ class Sender:
         return self._response
 
     async def _flush(self) -> None:
-        data, self._ready = b"".join(self._ready), []
+        data, self._ready = b"".join(map(self._render, self._ready) if self._render else self._ready), []
         if self._gzip and data:
             data = self._gzip.compress(data) + self._gzip.flush(zlib.Z_SYNC_FLUSH)
         step = self._script.chunk_bytes or len(data) or 1

@@ -3,13 +3,9 @@
 Each error is given the HTTP status that it stands for, and that status decides whether to try again.
 """
 
-import contextlib
 import html
-import math
 import re
-import time
-from collections.abc import Callable, Mapping
-from email.utils import parsedate_to_datetime
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
@@ -17,6 +13,7 @@ import httpx
 from tidewire.errors import STATUS_OF_TYPE, type_of_status
 from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire_core.generation.recovery import Failure
+from tidewire_worker.http.retry_after import retry_after_s
 
 _MESSAGE_CHARS = 2000
 _DETAILS_BYTES = 8 * 1024
@@ -68,7 +65,7 @@ def of_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure
     except ValueError:  # a 413, or a proxy's own page
         data = body.decode(errors="replace")
     failure = of_error(data, status, name=headers.get("x-amzn-errortype", "").partition(":")[0])
-    failure.retry_after = _retry_after(headers)
+    failure.retry_after = retry_after_s(headers)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         failure.retryable = verdict == "true"
     return failure
@@ -143,16 +140,3 @@ def _words(data: Any, layers: list[Json]) -> str:
     if data.lstrip().startswith("<"):
         data = html.unescape(_MARKUP.sub(" ", data))
     return " ".join(data.split())
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for reading in readings:
-        with contextlib.suppress(KeyError, ValueError, OverflowError):
-            if 0 < (seconds := reading()) < math.inf:
-                return seconds
-    return None
