@@ -20,13 +20,13 @@ from tidewire_core.store.store import Store
 from tidewire_worker.consuming import FuturePool, PromptConsumer
 from tidewire_worker.runtime import Runtime
 from tidewire_worker.tools.toolbox import Toolbox
-from tidewire_worker.upstreams import upstream
+from tidewire_worker.upstreams.router import check_upstreams
 
 T = TypeVar("T")
 
 
 def serve(settings: Settings, concurrency: int, priorities: list[Priority], address: process.Address) -> None:
-    upstream.check_settings(settings)
+    check_upstreams(settings)
     toolbox = Toolbox(settings)
     # The tools' module may have made a Celery app of its own. Their threads must send tasks through that one.
     current_app.set_default()
