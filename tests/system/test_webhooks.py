@@ -1,5 +1,8 @@
+import asyncio
 import socket
 import threading
+import time
+from email.utils import formatdate
 
 import httpx
 import pytest
@@ -7,7 +10,8 @@ import pytest
 from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.receiver import Receiver
-from tests.harness.system import WEBHOOK_SECRET, request
+from tests.harness.system import OTHER_KEY, WEBHOOK_SECRET, request
+from tests.unit.servers import Scripted
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.store import Store
 from tidewire_worker.webhooks.delivery import Webhooks
@@ -45,15 +49,85 @@ async def test_each_end_is_delivered_signed(api, app):
         await api.until(done, lambda current: current["webhook"]["state"] == "delivered")
 
 
-async def test_a_redirect_is_not_followed_and_the_delivery_is_retried_even_once_the_result_is_gone(api, app):
+def next_try_in_s(system, generation):
+    return system.redis.client.zscore("tidewire:webhooks", generation["id"]) / 1000 - time.time()
+
+
+async def tried(api, generation):
+    return (await api.until(generation, lambda current: current["webhook"]["attempts"]))["webhook"]
+
+
+async def test_a_redirect_is_not_followed_and_the_delivery_is_retried_even_once_the_result_has_expired(
+    api, app
+):
     app.answer = lambda path, payload: (307, {"location": f"{app.url}/elsewhere"}, b"")
-    done = await api.run(webhook_url=f"{app.url}/hook")
-    failing = await api.until(done, lambda current: current["webhook"]["attempts"])
-    assert (failing["webhook"]["state"], failing["webhook"]["last_status"]) == ("pending", 307)
-    await api.delete(f"/v1/generations/{done['id']}")
+    done = await api.run(webhook_url=f"{app.url}/hook", retention=1)
+    await eventually(lambda: app.received)
+    await eventually(lambda: not api.system.redis.client.exists(f"tidewire:gen:{done['id']}"))
     before = len(app.received)
     await eventually(lambda: len(app.received) > before)
     assert {(seen["path"], seen["id"]) for seen in app.received} == {("/hook", f"msg_{done['id']}")}
+    await api.delete(f"/v1/generations/{done['id']}")
+
+
+async def test_nothing_is_sent_after_a_delete(api, app):
+    app.answer = lambda path, payload: (500, {"retry-after": 2}, b"")
+    deleted = await api.run(webhook_url=app.url, metadata={"name": "private"})
+    assert await tried(api, deleted) == {
+        "state": "pending",
+        "attempts": 1,
+        "last_status": 500,
+        "last_error": "HTTP 500",
+    }
+    assert (await api.delete(f"/v1/generations/{deleted['id']}")).is_success
+    app.answer = lambda path, payload: (500, {"retry-after": 3}, b"")
+    later = await api.run(webhook_url=app.url)
+    await tried(api, later)
+    app.answer = lambda path, payload: (200, {}, b"")
+    await eventually(lambda: len(app.about(later)) == 2)  # by which time the other's retry was due
+    assert len(app.about(deleted)) == 1
+
+
+async def test_a_410_ends_the_delivery(api, app):
+    app.answer = lambda path, payload: (410, {}, b"")
+    done = await api.run(webhook_url=app.url)
+    assert await tried(api, done) == {
+        "state": "failed",
+        "attempts": 1,
+        "last_status": 410,
+        "last_error": "HTTP 410",
+    }
+    assert not api.system.redis.client.exists(f"tidewire:webhook:{done['id']}")
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+async def test_retry_after_sets_the_next_try(api, app, as_date):
+    wait = formatdate(time.time() + 600, usegmt=True) if as_date else 600
+    app.answer = lambda path, payload: (429, {"retry-after": wait}, b"")
+    done = await api.run(webhook_url=app.url)
+    await tried(api, done)
+    assert 500 < next_try_in_s(api.system, done) <= 600
+    await api.delete(f"/v1/generations/{done['id']}")
+
+
+async def test_a_receivers_cookie_is_not_sent_with_the_next_delivery(api, app):
+    app.answer = lambda path, payload: (200, {"set-cookie": "session=acme"}, b"")
+    for _ in range(2):
+        await tried(api, await api.run(webhook_url=app.url))
+    assert [seen["headers"].get("cookie") for seen in app.received] == [None, None]
+
+
+async def test_a_slow_receiver_does_not_hold_up_another_tenants(own, app):
+    system, api = own(workers=0, broadcasters=0, **WITH_TOOLS)
+    async with Scripted() as silent, system.client(OTHER_KEY) as other:
+        for _ in range(12):
+            await asyncio.gather(*(api.create(webhook_url=silent.url, group="slow") for _ in range(100)))
+        await api.ok("POST", "/v1/groups/slow/cancel")
+        system.add_worker()
+        await eventually(lambda: len(silent.seen) >= 500)
+        await tried(other, await other.run(webhook_url=app.url))
+        # None of the slow receiver's has had to time out to make room.
+        assert app.received and not any(writer.is_closing() for writer in silent.writers)
 
 
 async def test_a_delivery_survives_the_death_of_its_worker(own, app):
@@ -80,7 +154,7 @@ async def test_the_guard_checks_the_address_that_is_dialled(host):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
         webhooks = Webhooks(Store(Settings.model_construct(webhook_secret=WEBHOOK_SECRET)))
-        status, error = await webhooks.post(
+        status, error, _ = await webhooks.post(
             httpx.URL(f"https://{host}:{listener.getsockname()[1]}/"), "msg", b"{}"
         )
         await webhooks.close()

@@ -1,12 +1,26 @@
 -- The queue of webhook deliveries. A generation has at most two pending: its latest pause, and its end.
+--
+-- `webhooks` holds every pending delivery, by the time of its next try. `operations/webhooks.lua` moves
+-- those that are due into a line for each tenant, and serves the lines in turn.
 
 local function pause_delivery(id)
   return id .. '.pause'
 end
 
+local function drop_delivery(delivery)
+  call('DEL', K.webhook(delivery))
+  call('ZREM', K.webhooks(), delivery)
+end
+
+local function drop_webhooks(id)
+  drop_delivery(id)
+  drop_delivery(pause_delivery(id))
+end
+
 local function queue_webhook(g, delivery, event)
-  local options = call('HGET', g.key, 'options')
-  call('HSET', K.webhook(delivery), 'options', options, 'outcome', event, 'ended', now, 'tries', 0)
+  local options, summary = unpack(call('HMGET', g.key, 'options', 'webhook'))
+  if summary then return end -- The receiver answered an earlier pause with a 410.
+  call('HSET', K.webhook(delivery), 'tenant', g.tenant, 'options', options, 'outcome', event, 'ended', now, 'tries', 0)
   call('PEXPIRE', K.webhook(delivery), 2 * DAY_MS)
   call('ZADD', K.webhooks(), now, delivery)
 end
@@ -17,9 +31,4 @@ end
 
 local function queue_pause_webhook(g, pending_calls)
   queue_webhook(g, pause_delivery(g.id), '{"type":"generation.requires_action","pending_calls":' .. pending_calls .. '}')
-end
-
-local function drop_webhooks(id)
-  call('DEL', K.webhook(id), K.webhook(pause_delivery(id)))
-  call('ZREM', K.webhooks(), id, pause_delivery(id))
 end
