@@ -2,12 +2,9 @@
 
 import pytest
 import pytest_asyncio
-from playwright.async_api import async_playwright, expect
 
-from tests.harness.processes import program
+from tests.browser.helpers import launch_chromium
 from tests.harness.system import System
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="package")
@@ -28,11 +25,8 @@ async def api(system):
 
 @pytest_asyncio.fixture(scope="package", loop_scope="session")
 async def chromium():
-    async with async_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        launched = await playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+    async with launch_chromium() as launched:
         yield launched
-        await launched.close()
 
 
 @pytest_asyncio.fixture(loop_scope="session")

@@ -7,10 +7,22 @@ import subprocess
 import uuid
 
 import pytest
+from playwright.async_api import async_playwright, expect
 
 from tests.harness.processes import ROOT, program
 
+expect.set_options(timeout=30_000)
+
 in_the_browsers_loop = pytest.mark.asyncio(loop_scope="session")
+
+
+@contextlib.asynccontextmanager
+async def launch_chromium():
+    async with async_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        chromium = await playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        yield chromium
+        await chromium.close()
 
 
 def unique():
