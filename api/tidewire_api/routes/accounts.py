@@ -33,7 +33,7 @@ async def set_group_limits(request: Request, name: Name) -> Response:
     context = context_of(request)
     tenant = context.tenant(request)
     limits = GroupLimits.check((await read_object(request)).values)
-    await usage.set_group_limits(context.store, None, tenant, name, limits)
+    await usage.set_group_limits(context.store, context.generations.database, tenant, name, limits)
     return reply(dict(limits))
 
 
@@ -83,7 +83,7 @@ async def get_usage(
     context = context_of(request)
     by: tuple[Dimension, ...] = (group_by,) if group_by else ("day", "model")
     question = Question(context.tenant(request), usage.days_between(since, until), by, customer, group)
-    sums = await usage.add_up(context.store, None, question)
+    sums = await usage.add_up(context.store, context.generations.database, question)
     order = usage.dearest_first(sums) if group_by else sorted(sums)
     return reply(
         {
