@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import io
 import math
 import os
 import sys
@@ -48,6 +49,8 @@ def command(function: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # an answer may not fit the locale's encoding
         try:
             function(*args, **kwargs)
         except BrokenPipeError:

@@ -113,6 +113,12 @@ async def test_watch_prints_text_once_and_lets_none_of_it_drive_the_terminal(api
     assert failed.returncode == 1 and "failed" in failed.stderr
 
 
+async def test_watch_prints_text_that_the_locale_cannot_encode(api, system):
+    done = await api.run(request(text="tide 潮"))
+    watched = await run(*TIDEWIRE, "watch", done["id"], env=as_client(system) | {"PYTHONIOENCODING": "ascii"})
+    assert (watched.returncode, watched.stdout) == (0, "tide \\u6f6e\n")
+
+
 def write_requests(path, bodies):
     lines = [json.dumps({"custom_id": f"line-{n}", "params": body}) for n, body in enumerate(bodies)]
     path.write_bytes("\r\n\r\n".join(lines).encode("utf-8-sig"))
@@ -159,11 +165,12 @@ async def test_submit_names_bad_lines_before_sending_anything(api, system, tmp_p
     path, good = tmp_path / "bad.jsonl", request()
     command = write_requests(path, [good, {"model": "m", "messages": []}])
     with path.open("a") as file:
-        file.write("\n{oops\n" + json.dumps({"custom_id": "line-0", "params": good}))
+        file.write("\n{oops\r" + json.dumps({"custom_id": "line-0", "params": good}) + "\n[]")
     result = await run(*command, env=as_client(system))
     assert result.returncode == 2 and await api.upstream({"request": good}) == []
     assert re.findall(r"line (\d): (\S+)", result.stderr) == [
         ("3", "params.max_tokens:"),
         ("4", "not"),
         ("5", "custom_id:"),
+        ("6", "this"),
     ]

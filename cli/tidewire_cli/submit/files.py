@@ -1,5 +1,6 @@
 """The file of requests, and the file of results."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from tidewire.protocol.jsonio import Json, RawObject, dumps, parse
 from tidewire_core.generation.options import MessagesRequest, check_for_batch
 
 PROBLEMS_SHOWN = 20
+_BLANK = b" \t\r\n" + codecs.BOM_UTF8
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Line:
 
 
 def _read_line(data: bytes, priority: str) -> Line:
+    if data.lstrip(_BLANK).startswith(b"["):
+        raise ValueError("this is a JSON array; write one object on each line, with no brackets or commas")
     line = RawObject.parse(data, "params")
     custom_id, params = line.values.get("custom_id"), line.inner
     if not isinstance(custom_id, str) or not 0 < len(custom_id.strip()) <= 256:
@@ -39,14 +43,16 @@ def _read_line(data: bytes, priority: str) -> Line:
 
 
 def _numbered(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The lines that aren't blank, whichever way they end."""
     with path.open("rb") as file:
-        yield from (
-            (number, data) for number, data in enumerate(file, 1) if data.strip(b" \t\r\n\xef\xbb\xbf")
-        )
+        lines = (line for piece in file for line in piece.splitlines(keepends=True))
+        yield from ((number, data) for number, data in enumerate(lines, 1) if data.strip(_BLANK))
 
 
 def check_file(path: Path, priority: str) -> dict[str, str]:
     """Each custom_id with its line's digest. Every bad line is named before anything is sent."""
+    if not path.is_file():
+        raise SetupError(f"{path} is read twice, so it can't be a pipe. Save the requests in a file.")
     digests: dict[str, str] = {}
     problems = []
     for number, data in _numbered(path):
