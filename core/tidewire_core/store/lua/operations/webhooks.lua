@@ -47,20 +47,13 @@ define('take_webhooks', function(p)
   return {(more or #taken == p.most) and 1 or 0, taken}
 end)
 
-local function record_summary(id, summary)
-  local g = load(id)
-  if not g then return end
-  call('HSET', g.key, 'webhook', summary)
-  if not is_live(g) then changed(g) end
-end
-
 -- Record a try. In: id, event_ms, tries, retry_ms (none if this was the last), gone (the receiver wants
 -- no more); then the summary for the record, which tells of the end's delivery unless the receiver is gone.
 define('settle_webhook', function(p, args)
   -- It may have been deleted since it was taken, or have made way for a later pause.
   if number(call('HGET', K.webhook(p.id), 'ended')) ~= p.event_ms then return end
   local id = generation_of(p.id)
-  if p.id == id or p.gone then record_summary(id, args[2]) end
+  if p.id == id or p.gone then amend(id, 'webhook', args[2]) end
   if p.gone then
     drop_webhooks(id)
   elseif p.retry_ms then
