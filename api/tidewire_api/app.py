@@ -13,7 +13,7 @@ from tidewire.errors import InvalidRequest, TidewireError, type_of_status
 from tidewire_api import parameters, schemas
 from tidewire_api.context import Context
 from tidewire_api.http import error_reply
-from tidewire_api.routes import accounts, events, generations, messages, site, tokens
+from tidewire_api.routes import accounts, conversations, events, generations, messages, site, tokens, upstream
 from tidewire_core.generation.options import describe
 
 
@@ -44,7 +44,7 @@ def make_app(context: Context) -> ASGIApp:
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
     app.state.context = context
-    for routes in (generations, events, messages, tokens, accounts, site):
+    for routes in (generations, events, conversations, messages, upstream, tokens, accounts, site):
         app.include_router(routes.router)
     app.mount("/static", StaticFiles(directory=site.STATIC, follow_symlink=True))
     for kind in (TidewireError, RequestValidationError, HTTPException, Exception):

@@ -6,12 +6,17 @@ from typing import Literal, cast
 
 from starlette.requests import Request
 
-from tidewire.errors import NotFound, TidewireError
+from tidewire.errors import NotFound, TidewireError, Unavailable
+from tidewire_api.bodies import BodyBudget
 from tidewire_core.control import dispatch
 from tidewire_core.control.generations import Generations
+from tidewire_core.generation.plan import Plan
 from tidewire_core.hub.hub import Hub
+from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.tokens import Grant, Tokens, covers, not_allowed
+from tidewire_core.service.upstreams import load_upstreams
+from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store
 
 DevMode = Literal["simulated", "live"]
@@ -30,9 +35,18 @@ class Context:
         self.generations = Generations(self.store)
         self.hub = Hub(self.generations)
         self.tokens = Tokens(settings)
+        self.upstreams = load_upstreams(settings)
+        self.prices = prices_of(settings)
+        self.bodies = BodyBudget(settings.max_body_bytes_in_flight)
+        self.has_one_tenant = len(set(settings.tenant_of_key.values())) == 1
         self.stopping = False
         self.open_feeds: set[Callable[[], None]] = set()  # each asks its viewer to reconnect
         self._tenants = {_fingerprint(key): tenant for key, tenant in settings.tenant_of_key.items()}
+
+    def require_room(self) -> None:
+        """Call this before opening a Feed, while a refusal can still have its own status."""
+        if len(self.open_feeds) >= self.settings.max_viewers:
+            raise Unavailable("This server has as many viewers as TIDEWIRE_MAX_VIEWERS allows.")
 
     def caller(self, request: Request) -> str | Grant:
         """A tenant for an API key, or what a viewer token grants."""
@@ -60,10 +74,21 @@ class Context:
     async def viewer(self, request: Request, id: str) -> Grant | None:
         """Let the generation's viewers through, and its tenant, for whom this is None."""
         caller = self.caller(request)
-        plan = await self.generations.fetch_plan(id)
-        if not (covers(caller, id, plan) if isinstance(caller, Grant) else caller == plan.tenant):
-            raise NotFound
-        return caller if isinstance(caller, Grant) else None
+        return _admit(caller, id, await self.generations.fetch_plan(id))
+
+    async def watchable(self, request: Request, id: str) -> tuple[Record, Grant | None]:
+        """The same, for a route that needs the whole record anyway."""
+        caller = self.caller(request)
+        record = await self.generations.fetch(id)
+        return record, _admit(caller, id, record.plan)
+
+
+def _admit(caller: str | Grant, id: str, plan: Plan) -> Grant | None:
+    if isinstance(caller, Grant) and covers(caller, id, plan):
+        return caller
+    if caller == plan.tenant:
+        return None
+    raise NotFound
 
 
 def context_of(request: Request) -> Context:

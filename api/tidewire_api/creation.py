@@ -2,32 +2,50 @@
 
 import json
 import re
+from typing import NamedTuple
 
 from starlette.requests import Request
 
 from tidewire.errors import InvalidRequest, TidewireError
-from tidewire.protocol.jsonio import RawObject
+from tidewire.protocol.fold import without
+from tidewire.protocol.jsonio import Json, RawObject, dumps
+from tidewire_api import following
 from tidewire_api.context import Context
-from tidewire_core.generation.options import MessagesRequest, Options, ViewerRights, check_for_batch
+from tidewire_api.following import Past
+from tidewire_core.generation.options import LATEST, MessagesRequest, Options, check_for_batch
 from tidewire_core.generation.plan import ApiHeaders, Plan
 from tidewire_core.service.targets import check_webhook_url
-from tidewire_core.store.creating import Idempotency, NewGeneration
+from tidewire_core.store.creating import Idempotency, NewGeneration, Seed
 from tidewire_core.store.records import Record
 
 DEFAULT_VERSION = "2023-06-01"
 _HEADER_FORM = re.compile(r"[ -~]{0,2048}")
-# Input is reserved at 3 bytes a token, which errs high, up to the largest context window.
-_BYTES_PER_RESERVED_TOKEN = 3
-_MOST_INPUT_TOKENS = 1_000_000
+
+
+class Asked(NamedTuple):
+    """All that a caller gave for one generation."""
+
+    tenant: str
+    request: RawObject
+    options: Options
+    headers: ApiHeaders
+    once: Idempotency | None
+    passthrough: bool = False  # it came to /v1/messages
+    retry_of: str | None = None
 
 
 def api_headers(request: Request) -> ApiHeaders:
-    values = []
-    for name, default in (("anthropic-version", DEFAULT_VERSION), ("anthropic-beta", "")):
-        values.append(",".join(request.headers.getlist(name)).strip() or default)
-        if not _HEADER_FORM.fullmatch(values[-1]):
+    def header(name: str) -> str:
+        value = ",".join(request.headers.getlist(name)).strip()
+        if not _HEADER_FORM.fullmatch(value):
             raise InvalidRequest(f"{name}: must be at most 2048 printable ASCII characters")
-    return ApiHeaders(*values)
+        return value
+
+    return ApiHeaders(
+        version=header("anthropic-version") or DEFAULT_VERSION,
+        beta=header("anthropic-beta"),
+        user_profile_id=header("anthropic-user-profile-id"),
+    )
 
 
 def idempotency(request: Request, content: object) -> Idempotency | None:
@@ -38,46 +56,90 @@ def idempotency(request: Request, content: object) -> Idempotency | None:
     return Idempotency.of(key, json.dumps(content, sort_keys=True).encode())
 
 
-def _check_request(request: RawObject, options: Options, within: str) -> MessagesRequest:
-    values = request.values
-    checked = MessagesRequest.check(
+def check_options(context: Context, given: Json, within: str = "") -> Options:
+    return Options.check({"retention": context.settings.retention_s, **given}, within)
+
+
+async def start(context: Context, asked: Asked) -> Record:
+    _check(context, asked)
+    past = Past()
+    if asked.options.follows:
+        repeated_bytes = len(dumps(without(asked.request.values, ("messages",))))
+        past = await following.of_create(context.generations, asked.tenant, asked.options, repeated_bytes)
+    return await _store(context, asked, past, None)
+
+
+async def start_again(context: Context, id: str, once: Idempotency | None) -> Record:
+    record = await context.generations.fetch(id)
+    async with context.bodies.hold(record.plan.bytes):
+        can_retry = record.status in ("failed", "cancelled")
+        prompt = await context.generations.fetch_prompt(id) if can_retry else None
+        if prompt is None:
+            message = f"Only a failed or cancelled generation can be retried; this is {record.status}."
+            raise TidewireError("conflict_error", message)
+        options = Options.check(without(record.options, ("retry_of",)) | {"follows": record.follows})
+        plan = record.plan
+        asked = Asked(plan.tenant, RawObject(prompt.decode()), options, plan.headers, once, retry_of=id)
+        _check(context, asked)
+        return await _store(context, asked, await following.of_retry(context.generations, record), None)
+
+
+def _check(context: Context, asked: Asked) -> None:
+    values, options = asked.request.values, asked.options
+    within = "" if asked.passthrough else "request."
+    context.upstreams.names_for(asked.tenant)  # raises for a tenant that has no upstream
+    MessagesRequest.check(
         {name: values[name] for name in MessagesRequest.model_fields if name in values}, within
     )
-    tools = [] if values.get("tools") is None else values["tools"]
-    if options.run_tools and not isinstance(tools, list):
-        raise InvalidRequest(f"{within}tools: must be a list")
-    for tool in tools if options.run_tools else ():
-        if isinstance(tool, dict) and tool.get("name") in options.run_tools:
-            raise InvalidRequest(f"run_tools: {tool['name']} is also in {within}tools; remove one of the two")
+    if options.run_tools or options.client_tools:
+        _check_tools(values.get("tools"), options)
     if options.priority == "batch":
         check_for_batch(values, within)
-    return checked
-
-
-async def start(
-    context: Context,
-    tenant: str,
-    request: RawObject,
-    options: Options,
-    headers: ApiHeaders,
-    once: Idempotency | None,
-    *,
-    retry_of: str | None = None,
-    passthrough: bool = False,
-) -> Record:
-    checked = _check_request(request, options, "" if passthrough else "request.")
     if options.webhook_url is not None:
         check_webhook_url(options.webhook_url, context.settings)
-    request.discard("stream")
-    prompt = request.encode()
-    most_input = min(len(prompt) // _BYTES_PER_RESERVED_TOKEN, _MOST_INPUT_TOKENS)
-    plan = Plan(
+
+
+def _check_tools(tools: object, options: Options) -> None:
+    if not isinstance(tools, list | None):
+        raise InvalidRequest("request.tools: must be a list")
+    defined = [tool.get("name") for tool in tools or () if isinstance(tool, dict)]
+    for name in options.run_tools:
+        if name in defined:
+            raise InvalidRequest(f"run_tools: {name} is also in request.tools; remove one of the two")
+    for name in options.client_tools:
+        if name not in defined:
+            raise InvalidRequest(f"client_tools: {name} isn't in request.tools; define it there")
+
+
+async def _store(context: Context, asked: Asked, past: Past, seed: Seed | None) -> Record:
+    options = asked.options
+    asked.request.discard("stream")
+    prompt = asked.request.encode()
+    new = NewGeneration(
+        plan=_plan(context, asked, past, len(prompt)),
+        options={**dict(options), "viewer": dict(options.viewer), "retry_of": asked.retry_of},
+        prompt=prompt,
+        once=asked.once,
+        parent=past.parent,
+        follows_latest=options.follows == LATEST,
+        seed=seed,
+    )
+    return await context.generations.create(new)
+
+
+def _plan(context: Context, asked: Asked, past: Past, prompt_bytes: int) -> Plan:
+    tenant, values, options = asked.tenant, asked.request.values, asked.options
+    reservation = context.prices.reserve(tenant, values, options, earlier_tokens=past.tokens)
+    return Plan(
         tenant=tenant,
         priority=options.priority,
-        models=tuple(dict.fromkeys([checked.model, *options.fallback_models])),
-        headers=headers,
-        bytes=len(prompt),
-        reserve=most_input + min(checked.max_tokens, 10**9),
+        models=tuple(dict.fromkeys([values["model"].strip(), *options.fallback_models])),
+        headers=asked.headers,
+        bytes=prompt_bytes,
+        history_bytes=past.bytes,
+        reserve=reservation.tokens,
+        reserve_usd=reservation.nanodollars,
+        unpriced=reservation.unpriced,
         deadline_ms=int((options.deadline or 0) * 1000),
         retention_ms=int(options.retention * 1000),
         log_ms=int(context.settings.log_retention_s * 1000),
@@ -86,26 +148,10 @@ async def start(
         conversation=options.conversation,
         on_busy=options.on_busy,
         keep_request=options.keep_request,
+        batch_upstream=context.upstreams.batch_upstream_for(tenant) if options.priority == "batch" else None,
+        sole_tenant=bool(options.run_tools) and context.has_one_tenant,
         webhook=options.webhook_url is not None,
         unwatched=options.on_unwatched == "cancel",
-        mcp=bool(request.values.get("mcp_servers")),
-        passthrough=passthrough,
+        mcp=bool(values.get("mcp_servers")),
+        passthrough=asked.passthrough,
     )
-    stored = {**dict(options), "viewer": dict(options.viewer), "retry_of": retry_of}
-    return await context.generations.create(
-        NewGeneration(plan=plan, options=stored, prompt=prompt, once=once)
-    )
-
-
-async def start_again(context: Context, id: str, once: Idempotency | None) -> Record:
-    record, prompt = await context.generations.fetch(id), await context.generations.fetch_prompt(id)
-    if record.status not in ("failed", "cancelled") or prompt is None:
-        raise TidewireError(
-            "conflict_error",
-            f"Only a failed or cancelled generation can be retried; this is {record.status}.",
-        )
-    kept = {name: value for name, value in record.options.items() if name != "retry_of"}
-    kept["viewer"] = {name: kept["viewer"][name] for name in ViewerRights.model_fields}
-    options = Options.check(kept)
-    tenant, headers = record.plan.tenant, record.plan.headers
-    return await start(context, tenant, RawObject(prompt.decode()), options, headers, once, retry_of=id)

@@ -9,16 +9,18 @@ from typing import Self
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tidewire.errors import TidewireError, Unavailable
+from tidewire.errors import TidewireError
 from tidewire.protocol.jsonio import Json, loads
 from tidewire_api.context import Context
 from tidewire_core.hub.subscriptions import GenerationSubscription
 from tidewire_core.hub.viewer import Style
-from tidewire_core.service.tokens import Grant, expired
+from tidewire_core.service.tokens import Grant, expired, sight_of
 
 _BUFFER_BYTES = 64 * 1024
 
 KEEPALIVE = b": keep-alive\n\n"
+# Proxies must neither hold back nor compress a reply that comes in pieces.
+STREAM_HEADERS = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
 
 
 def as_sse(cursor: bytes, frame: bytes) -> bytes:
@@ -38,77 +40,91 @@ def events_in(frames: list[bytes]) -> list[Json]:
 
 
 class Feed:
-    """Iterating gives the frames that have come, or none after a quiet spell, until it is `over`.
+    """Holds a place among this process's viewers for as long as it is entered.
 
-    `ended` is true if that was for the generation's end. `error` may give another reason; with neither,
-    the client has hung up or is to reconnect.
+    After `watch`, iterating gives the frames that have come, and an empty list each time that a keep-alive
+    is due. When the iteration stops, `ended`, `error` or `hung_up` says why. With none of them, the server
+    is stopping and the client is to reconnect.
     """
 
     def __init__(
         self,
         context: Context,
         receive: Receive,
-        id: str,
-        cursor: bytes,
-        wrap: Callable[[bytes, bytes], bytes],
         grant: Grant | None,
         *,
         resumable: bool = True,
+        keepalive_s: float | None = None,
     ) -> None:
-        if len(context.open_feeds) >= context.settings.max_viewers:
-            raise Unavailable("This server has as many viewers as TIDEWIRE_MAX_VIEWERS allows.")
-        self.over = self.ended = False
+        self.ended = self.hung_up = False
         self.error: TidewireError | None = None
         self._context = context
         self._receive = receive
-        self._expires = grant.expires if grant else None
+        self._grant = grant
         self._resumable = resumable
+        self._keepalive_s = keepalive_s or context.settings.keepalive_s
+        self._over = self._keepalive_due = False
         self._frames: list[bytes] = []
         self._size = 0
         self._waiter: asyncio.Future[None] | None = None
         self._loop = asyncio.get_running_loop()
-        style = Style(wrap, grant.view if grant else "full")
-        self._subscription = GenerationSubscription(context.hub, id, cursor, style, self._write, self._on_end)
+        self._subscription: GenerationSubscription | None = None
 
     def __enter__(self) -> Self:
         self._context.open_feeds.add(self._on_shutdown)
-        self._hangup = asyncio.create_task(self._watch_for_hangup())
-        self._tick()
-        self._subscription.resume()
-        if self._context.stopping:
-            self._on_shutdown()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
+        self._stop()
         self._context.open_feeds.discard(self._on_shutdown)
-        self._hangup.cancel()
-        self._timer.cancel()
+        if self._subscription:
+            self._hangup.cancel()
+            self._timer.cancel()
+
+    def watch(self, id: str, cursor: bytes, wrap: Callable[[bytes, bytes], bytes]) -> None:
+        """Call this once, after the request's body has been read."""
+        style = Style(wrap, sight_of(self._grant))
+        self._subscription = GenerationSubscription(
+            self._context.hub, id, cursor, style, self._write, self._on_end
+        )
+        self._hangup = asyncio.create_task(self._watch_for_hangup())
+        self._set_timer()
+        self._subscription.resume()
+        if self._context.stopping:
+            self._on_shutdown()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> list[bytes]:
-        if not self._frames and not self.over:
+        if not (self._frames or self._over or self._keepalive_due):
             self._waiter = self._loop.create_future()
             await self._waiter
-        if not self._frames and self.over:
+        if self._frames:
+            return self._take_frames()
+        if self._over:
             raise StopAsyncIteration
-        frames, self._frames, paused, self._size = self._frames, [], self._size > _BUFFER_BYTES, 0
-        if paused and not self.over:
+        self._keepalive_due = False
+        return []
+
+    def _take_frames(self) -> list[bytes]:
+        frames, was_paused = self._frames, self._size > _BUFFER_BYTES
+        self._frames, self._size = [], 0
+        if was_paused and self._subscription and not self._over:
             self._subscription.resume()
         return frames
 
-    def stop(self, error: TidewireError | None = None) -> None:
-        if not self.over:
-            self.over, self.error = True, error
-            self._subscription.close()
+    def _stop(self, error: TidewireError | None = None) -> None:
+        if not self._over:
+            self._over, self.error = True, error
+            if self._subscription:
+                self._subscription.close()
             self._wake()
 
     def _write(self, frame: bytes) -> None:
         self._frames.append(frame)
         self._size += len(frame)
-        if self._size > _BUFFER_BYTES:
+        if self._size > _BUFFER_BYTES and self._subscription:
             self._subscription.pause()
         self._wake()
 
@@ -118,24 +134,32 @@ class Feed:
 
     def _on_end(self, error: TidewireError | None) -> None:
         self.ended = error is None
-        self.stop(error)
+        self._stop(error)
 
     def _on_shutdown(self) -> None:
         if self._resumable:
-            self.stop()
+            self._stop()
 
-    def _tick(self) -> None:
-        pause_s = self._context.settings.keepalive_s
-        left_s = self._expires - time.time() if self._expires else pause_s
-        self._timer = self._loop.call_later(max(min(pause_s, left_s), 0.01), self._tick)
-        if left_s <= 0:
-            self.stop(expired())
-        self._wake()
+    def _set_timer(self) -> None:
+        """One timer serves both the next keep-alive and the token's expiry."""
+        pause_s = self._keepalive_s
+        if self._grant and self._grant.expires:
+            pause_s = min(pause_s, self._grant.expires - time.time())
+        self._timer = self._loop.call_later(max(pause_s, 0.01), self._on_timer)
+
+    def _on_timer(self) -> None:
+        if self._grant and self._grant.has_expired(time.time()):
+            self._stop(expired())
+        else:
+            self._keepalive_due = True
+            self._wake()
+            self._set_timer()
 
     async def _watch_for_hangup(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.stop()
+        self.hung_up = True
+        self._stop()
 
 
 class EventStream(Response):
@@ -144,9 +168,7 @@ class EventStream(Response):
     def __init__(self, chunks: AsyncGenerator[bytes], headers: Mapping[str, str] | None = None) -> None:
         self._chunks = chunks
         self.status_code, self.background, self.media_type = 200, None, "text/event-stream"
-        self.init_headers(
-            {"cache-control": "no-store, no-transform", "x-accel-buffering": "no", **(headers or {})}
-        )
+        self.init_headers({**STREAM_HEADERS, **(headers or {})})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._chunks) as chunks:

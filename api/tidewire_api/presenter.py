@@ -6,66 +6,87 @@ from starlette.requests import Request
 
 from tidewire.protocol.fold import text_of, without
 from tidewire.protocol.jsonio import Json
+from tidewire_api import schemas
 from tidewire_api.context import Context
 from tidewire_core.generation.history import history
 from tidewire_core.generation.options import Options
-from tidewire_core.generation.views import text_message
+from tidewire_core.generation.state import State
+from tidewire_core.generation.views import Sight
 from tidewire_core.service.clock import rfc3339
-from tidewire_core.service.tokens import Grant
+from tidewire_core.service.tokens import Grant, sight_of
 from tidewire_core.store import logs
 from tidewire_core.store.records import Record
-from tidewire_core.store.store import Store
 
-_VIEWERS_OPTIONS = ("priority", "on_interrupt", "conversation", "display", "retry_of")
 _BOOKKEEPING = ("uncounted_from", "kept_chars")
 
 
-async def present(store: Store, record: Record, grant: Grant | None = None) -> Json:
+async def current_state(context: Context, record: Record) -> State:
+    """The messages of a running generation are in its log, not in its record."""
     state = record.state()
     if record.running:
-        state.fold = await logs.fold_log(store, record.id) or state.fold
-    messages, outcome, ended_ms = state.fold.messages, record.outcome or {}, record.ended_ms
-    message = messages[-1] if messages else None
-    shown = {
-        "id": record.id,
-        "status": record.status,
-        "created_at": rfc3339(record.order / 1e6),
-        "ended_at": ended_ms and rfc3339(ended_ms / 1000),
-        "expires_at": record.expires_ms and rfc3339(record.expires_ms / 1000),
-        "text": text_of(messages),
-        "message": text_message(message) if message and grant and grant.view == "text" else message,
-        "stop_reason": outcome.get("stop_reason"),
-        "continued": any("kept_chars" in attempt for attempt in state.attempts),
-        "usage": state.usage,
-        "error": outcome.get("error"),
-    }
+        state.fold = await logs.fold_log(context.store, record.id) or state.fold
+    return state
+
+
+async def present(context: Context, record: Record, grant: Grant | None = None) -> Json:
+    return describe(record, await current_state(context, record), grant)
+
+
+def describe(record: Record, state: State, grant: Grant | None) -> Json:
+    shown = vars(_for_viewers(record, state, sight_of(grant)))
     if grant:
-        return shown | {name: record.options.get(name) for name in _VIEWERS_OPTIONS}
-    webhook = None
-    if record.plan.webhook:
-        webhook = record.webhook or {"state": "pending", "attempts": 0}
+        return shown
+    options = {name: record.options.get(name) for name in Options.model_fields if name not in shown}
+    return shown | options | _for_the_tenant(record, state)
+
+
+def _for_viewers(record: Record, state: State, sight: Sight) -> schemas.Generation:
+    messages, outcome, options = state.fold.messages, record.outcome or {}, record.options
+    return schemas.Generation(
+        id=record.id,
+        status=record.status,
+        created_at=rfc3339(record.order / 1e6),
+        ended_at=_time(record.ended_ms),
+        expires_at=_time(record.expires_ms),
+        text=text_of(messages),
+        message=sight.message(messages[-1]) if messages else None,
+        stop_reason=outcome.get("stop_reason"),
+        pending_calls=[],
+        continued=any("kept_chars" in attempt for attempt in state.attempts),
+        usage=state.usage,
+        error=sight.error(outcome["error"]) if outcome.get("error") else None,
+        priority=options["priority"],
+        on_interrupt=options["on_interrupt"],
+        conversation=options.get("conversation"),
+        display=options.get("display"),
+        follows=record.follows,
+        retry_of=options.get("retry_of"),
+    )
+
+
+def _for_the_tenant(record: Record, state: State) -> Json:
+    webhook = record.webhook or {"state": "pending", "attempts": 0}
+    completed = record.status == "completed"
     return {
-        **shown,
-        **{name: record.options.get(name) for name in (*Options.model_fields, "retry_of")},
-        "history": history(state.fold.drafts, state.calls, completed=record.status == "completed")
-        if outcome
-        else [],
+        "history": history(state.fold.drafts, state.calls, completed=completed) if record.outcome else [],
         "attempts": [{"error": None, "dropped": None, **without(a, _BOOKKEEPING)} for a in state.attempts],
-        "webhook": webhook,
+        "webhook": webhook if record.plan.webhook else None,
     }
 
 
-async def present_id(context: Context, id: str, grant: Grant | None = None) -> Json:
-    return await present(context.store, await context.generations.fetch(id), grant)
+def _time(milliseconds: int | None) -> str | None:
+    return None if milliseconds is None else rfc3339(milliseconds / 1000)
 
 
 def access(context: Context, request: Request, grant: Grant) -> Json:
-    """A token, and addresses that are ready to open with it."""
     token, settings = context.tokens.mint(grant), context.settings
+    base = settings.public_url or str(request.base_url).rstrip("/")
     subject = {"generation": grant.generation} if grant.generation else {"conversation": grant.conversation}
-    socket = settings.ws_url.removesuffix("/v1/ws")
-    found = {"token": token, "ws_url": f"{socket}/v1/ws?{urlencode(subject)}&token={token}"}
+    # The token is URL-safe as it is, and too long to quote at each create.
+    ws_url = f"{settings.ws_url.removesuffix('/v1/ws')}/v1/ws?{urlencode(subject)}&token={token}"
+    if grant.can_list or grant.can_respond:  # a client that is given only this address must find the API too
+        ws_url += "&" + urlencode({"api": base})
+    shown = schemas.Access(token=token, ws_url=ws_url)
     if grant.generation:
-        base = settings.public_url or str(request.base_url).rstrip("/")
-        found["events_url"] = f"{base}/v1/generations/{grant.generation}/events?token={token}"
-    return found
+        shown.events_url = f"{base}/v1/generations/{grant.generation}/events?token={token}"
+    return {name: value for name, value in vars(shown).items() if value is not None}

@@ -1,18 +1,20 @@
-"""The shapes that the OpenAPI document shows. Replies are built as plain dicts, in `presenter.py`."""
+"""The shapes of replies. `presenter.py` fills these same classes in, and the OpenAPI document shows them."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from tidewire.protocol.jsonio import Json
-from tidewire_core.generation.options import MessagesRequest, Options, Status
+from tidewire_core.generation.lifecycle import Status
+from tidewire_core.generation.options import MessagesRequest, Options, Priority
 
 
 class CreateGeneration(Options):
     request: MessagesRequest
 
 
-class ErrorDetail(BaseModel):
+class ErrorDetail(BaseModel, extra="allow"):
     type: str
     message: str
 
@@ -22,8 +24,9 @@ class Error(BaseModel):
     error: ErrorDetail
 
 
-class Generation(BaseModel, extra="allow"):
-    """Its tenant also gets `history`, `attempts`, `webhook` and every option."""
+@dataclass(kw_only=True)
+class Generation:
+    """What any viewer sees. An API key also gets every option, `history`, `attempts` and `webhook`."""
 
     id: str
     status: Status
@@ -31,28 +34,42 @@ class Generation(BaseModel, extra="allow"):
     ended_at: str | None
     expires_at: str | None
     text: str
-    message: dict[str, Any] | None
+    message: Json | None
     stop_reason: str | None
+    pending_calls: list[Json]
     continued: bool
-    usage: dict[str, Any]
-    error: ErrorDetail | None
+    usage: Json
+    error: Json | None
+    priority: Priority
+    on_interrupt: str
+    conversation: str | None
+    display: Any
+    follows: str | None
+    retry_of: str | None
 
 
-class CreatedGeneration(Generation):
+@dataclass(kw_only=True)
+class Access:
+    """A token, and addresses that are ready to open with it. Only a generation has an `events_url`."""
+
     token: str
     ws_url: str
-    events_url: str
+    events_url: str | None = None
+
+
+@dataclass(kw_only=True)
+class CreatedGeneration(Access, Generation):
+    pass
+
+
+@dataclass(kw_only=True)
+class Token(Access):
+    expires_at: str
 
 
 class GenerationList(BaseModel):
     data: list[Generation]
     has_more: bool
-
-
-class Token(BaseModel, extra="allow"):
-    token: str
-    expires_at: str
-    ws_url: str
 
 
 class Group(BaseModel):

@@ -12,7 +12,7 @@ import uvloop
 from tidewire_api.app import make_app
 from tidewire_api.connections import limited_protocol
 from tidewire_api.context import Context, DevMode
-from tidewire_core.control import metrics
+from tidewire_core.control import archiver, metrics
 from tidewire_core.control.sweeper import Sweeper
 from tidewire_core.service import memory, process
 from tidewire_core.service.process import Address
@@ -56,10 +56,12 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
             timeout_graceful_shutdown=int(settings.shutdown_grace_s) + RECONNECT_SPREAD_S,
         )
         process.prepare(settings, "api")
+        await context.generations.open()
         tasks = context.hub.tasks
         context.hub.start()
         tasks.repeat(memory.tidy, 0)
         Sweeper(context.store, tasks).start()
+        archiver.start(context.generations, tasks)
         metrics.serve(address, context.store, tasks)
         server = _Server(config, context)
         # uvicorn raises a signal again once it has stopped. Under the default handlers, that would turn a

@@ -27,6 +27,7 @@ MAX_MESSAGE_BYTES = 16 * 1024
 MESSAGES_PER_S = 200
 MESSAGE_BURST = 2000
 _HANDSHAKE_BYTES = 64 * 1024
+_CLOSING_BYTES = 1024 * 1024  # what a client may already have on its way when it is told to close
 _WRITE_BUFFER_BYTES = 32 * 1024
 _CLOSE_WAIT_S = 2
 
@@ -44,15 +45,17 @@ class Shared:
 
 class Connection(asyncio.Protocol):
     __slots__ = (
-        "_allowance",
         "_deadline",
         "_fragments",
         "_heard",
+        "_is_text",
+        "_messages_left",
         "_pinged",
         "_protocol",
         "_session",
         "_shared",
         "_stalled_since",
+        "_stray_bytes_left",
         "_transport",
     )
 
@@ -60,11 +63,15 @@ class Connection(asyncio.Protocol):
         self._shared = shared
         self._protocol: Protocol = ServerProtocol()
         self._session: Session | None = None
-        self._fragments: list[bytes] | None = None
+        self._fragments = b""
+        self._is_text = False  # whether the message that is arriving is text
         self._heard = self._pinged = time.monotonic()
         self._deadline: float | None = self._heard + shared.settings.handshake_timeout_s
         self._stalled_since: float | None = None
-        self._allowance: float = _HANDSHAKE_BYTES  # bytes during the handshake, and messages after it
+        self._messages_left: float = MESSAGE_BURST
+        self._stray_bytes_left = (
+            _HANDSHAKE_BYTES  # what may arrive before the session begins, or after it ends
+        )
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
@@ -88,12 +95,13 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         now = time.monotonic()
         if self._session:
-            self._allowance = min(self._allowance + (now - self._heard) * MESSAGES_PER_S, MESSAGE_BURST)
-        elif (left := self._allowance - len(data)) < 0:
-            self._transport.abort()
-            return
+            earned = (now - self._heard) * MESSAGES_PER_S
+            self._messages_left = min(self._messages_left + earned, MESSAGE_BURST)
         else:
-            self._allowance = left
+            self._stray_bytes_left -= len(data)
+            if self._stray_bytes_left < 0:
+                self._transport.abort()
+                return
         self._heard = now
         self._protocol.receive_data(data)
         for event in self._protocol.events_received():
@@ -120,12 +128,12 @@ class Connection(asyncio.Protocol):
         self._flush()
         # A fresh protocol, so that the request and its headers can be freed.
         self._protocol = Protocol(Side.SERVER, max_size=MAX_MESSAGE_BYTES)
-        self._deadline, self._allowance = None, MESSAGE_BURST
+        self._deadline, self._stray_bytes_left = None, _CLOSING_BYTES
         shared = self._shared
         if shared.stopping or len(shared.connections) > shared.settings.max_viewers:
             self.close(CloseCode.TRY_AGAIN_LATER, "This server is full or stopping.")
             return
-        self._session = Session(shared.hub, shared.tokens, self._transport.write)
+        self._session = Session(shared.hub, shared.tokens, self._transport.write, self._close_untrusted)
         if asked := dict(parse_qsl(query)):
             if "generation" in asked:
                 asked["id"] = asked["generation"]
@@ -142,15 +150,25 @@ class Connection(asyncio.Protocol):
             self._flush()
 
     def _take(self, session: Session, frame: Frame) -> None:
-        self._allowance -= 1
-        if self._allowance < 0:
+        self._messages_left -= 1
+        if self._messages_left < 0:
             self.close(CloseCode.POLICY_VIOLATION, f"More than {MESSAGES_PER_S} messages a second.")
         elif frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
-            parts, self._fragments = [*(self._fragments or ()), bytes(frame.data)], None
+            if frame.opcode is not Opcode.CONT:
+                self._is_text = frame.opcode is Opcode.TEXT
+            self._fragments += frame.data
             if frame.fin:
-                session.receive(b"".join(parts))
-            else:
-                self._fragments = [b"".join(parts)]
+                message, self._fragments = self._fragments, b""
+                self._deliver(session, message)
+
+    def _deliver(self, session: Session, message: bytes) -> None:
+        try:
+            if self._is_text:
+                message.decode()
+        except UnicodeDecodeError:
+            self.close(CloseCode.INVALID_DATA, "A text message must be UTF-8.")
+        else:
+            session.receive(message)
 
     def _flush(self) -> None:
         if self._protocol.close_expected() or self._protocol.state is State.CLOSED:
@@ -166,7 +184,7 @@ class Connection(asyncio.Protocol):
 
     def _end_session(self) -> None:
         if session := self._session:
-            self._session, self._allowance = None, _HANDSHAKE_BYTES * 16
+            self._session = None
             session.close()
 
     def close(self, code: CloseCode, reason: str) -> None:
@@ -176,6 +194,10 @@ class Connection(asyncio.Protocol):
             self._protocol.send_close(code, reason)
             self._flush()
 
+    def _close_untrusted(self) -> None:
+        if self._session:
+            self.close(CloseCode.POLICY_VIOLATION, "No valid token.")
+
     def check(self, now: float, wall_clock: float) -> None:
         """Called about once a second, in place of timers for each socket."""
         settings, session = self._shared.settings, self._session
@@ -183,12 +205,10 @@ class Connection(asyncio.Protocol):
             if self._deadline is not None and now > self._deadline:
                 self._transport.abort()
             return
-        session.expire(wall_clock)
+        session.check(wall_clock)
         quiet_since = min(self._stalled_since or now, self._heard + settings.keepalive_s)
         if now - quiet_since > settings.stall_timeout_s:
             self.close(CloseCode.TRY_AGAIN_LATER, "The client has stopped reading.")
-        elif wall_clock - session.trusted_until > settings.token_timeout_s:
-            self.close(CloseCode.POLICY_VIOLATION, "No valid token.")
         elif now - self._pinged >= settings.keepalive_s and self._protocol.state is State.OPEN:
             self._pinged = now
             self._protocol.send_ping(b"")

@@ -40,6 +40,7 @@ async def _main(settings: Settings, address: Address) -> None:
     store = Store(settings)
     shared = Shared(settings, Hub(Generations(store)), Tokens(settings))
     process.prepare(settings, "broadcaster")
+    await shared.hub.generations.open()
     loop, tasks, stop = asyncio.get_running_loop(), shared.hub.tasks, asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)

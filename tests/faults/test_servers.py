@@ -7,7 +7,6 @@ import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from tests.faults.test_workers import STALL
 from tests.harness.processes import eventually
 from tests.harness.system import request
 from tests.harness.viewers import (
@@ -20,6 +19,8 @@ from tests.harness.viewers import (
     watch,
     watch_sse,
 )
+
+STALL = {"kind": "stall", "after_deltas": 4}
 
 
 async def test_stopping_servers_send_their_viewers_to_the_others(own):

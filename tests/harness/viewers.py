@@ -41,7 +41,7 @@ class View:
         assert self.end["type"] == f"generation.{generation['status']}"
         assert self.text == generation["text"]
         assert (self.fold.messages or [None])[-1] == generation["message"]
-        assert self.end["usage"] == generation["usage"]
+        assert self.end["usage"] == {name: n for name, n in generation["usage"].items() if name != "cost_usd"}
         assert self.end.get("error", {}).get("type") == (generation["error"] or {}).get("type")
 
     async def read(self, connection, until=lambda view: view.end):
@@ -94,6 +94,13 @@ async def watch(generation, url=None, view=None):
     view = view or View()
     async with view.open(generation, url) as connection:
         return await view.read(connection)
+
+
+async def run_watched(api, body, **options):
+    created = await api.create(body, **options)
+    view, done = await watch(created), created | await api.ended(created)
+    view.assert_equals(done)
+    return view, done
 
 
 async def watch_sse(api, generation, view=None, until=lambda view: view.end, headers=None):

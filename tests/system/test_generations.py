@@ -232,6 +232,18 @@ async def test_logs_hold_no_keys_tokens_prompts_or_answers(api, system):
     ]
 
 
+def assert_holds(shown, stored):
+    """Later versions add fields, at any depth."""
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_holds(shown[name], value)
+    elif isinstance(stored, list):
+        for pair in zip(shown, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert shown == stored
+
+
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("tests/vectors/record-format-*.json")), ids=lambda path: path.stem
 )
@@ -239,7 +251,7 @@ async def test_a_record_of_each_stored_format_opens_whole(api, system, path):
     stored = json.loads(path.read_text())
     generation = stored["generation"]
     system.redis.client.hset(f"tidewire:gen:{generation['id']}", mapping=stored["record"])
-    assert (await api.fetch(generation)).items() >= generation.items()
+    assert_holds(await api.fetch(generation), generation)
     (await watch(await api.ok("POST", "/v1/tokens", {"generation": generation["id"]}))).assert_equals(
         generation
     )

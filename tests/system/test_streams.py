@@ -1,57 +1,22 @@
 """Claude's streams, recorded and odd, through the running system."""
 
-import asyncio
 import json
 import random
 
 import pytest
 
 from tests.harness.system import NEW_MODEL, OLD_MODEL, STREAMS, request
-from tests.harness.viewers import watch
-from tidewire.protocol.events import block_delta, block_start, block_stop
+from tests.harness.viewers import run_watched
+from tests.system.streams import END, START, TEXT, side_by_side, sse
+from tidewire.protocol.events import block_delta
 
 recorded = pytest.mark.skipif(not STREAMS.exists(), reason="the recorded streams aren't here")
-
-START = {
-    "type": "message_start",
-    "message": {"id": "m", "content": [], "usage": {"input_tokens": 5, "output_tokens": 1}},
-}
-TEXT = [block_start(0, {"type": "text", "text": ""}), block_delta(0, "text_delta", "Hello")]
-END = [
-    block_stop(0),
-    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}},
-    {"type": "message_stop"},
-]
-
-
-def sse(*events):
-    return "".join(
-        f"event: x\ndata: {e if isinstance(e, str) else json.dumps(e, ensure_ascii=False)}\n\n"
-        for e in events
-    )
 
 
 def without_nulls(value):
     if isinstance(value, dict):
         return {name: without_nulls(item) for name, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-async def run_watched(api, body, **options):
-    created = await api.create(body, **options)
-    view, done = await watch(created), created | await api.ended(created)
-    view.assert_equals(done)
-    return view, done
-
-
-async def side_by_side(work, width=25):
-    gate = asyncio.Semaphore(width)
-
-    async def one(job):
-        async with gate:
-            return await job
-
-    return await asyncio.gather(*map(one, work))
 
 
 @recorded

@@ -7,10 +7,11 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
+from tidewire.errors import Unavailable
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_api.ai_sdk import UiStream
-from tidewire_api.context import context_of
-from tidewire_api.feed import KEEPALIVE, EventStream, Feed, as_json, as_sse, events_in
+from tidewire_api.context import Context, context_of
+from tidewire_api.feed import KEEPALIVE, STREAM_HEADERS, EventStream, Feed, as_json, as_sse, events_in
 from tidewire_core.generation import cursors
 
 router = APIRouter(tags=["generations"])
@@ -27,18 +28,34 @@ async def stream_events(
 ) -> Response:
     """One frame an event. Resumes from `Last-Event-ID`, else `after`. `ai-sdk` always starts from the top."""
     context = context_of(request)
-    grant = await context.viewer(request, id)
     if format == "ai-sdk":
-        record = await context.generations.fetch(id)
-        feed = Feed(context, request.receive, id, cursors.START, as_json, grant, resumable=False)
+        record, grant = await context.watchable(request, id)
+        context.require_room()
+        feed = Feed(context, request.receive, grant, resumable=False)
         ui = UiStream(id, record.options.get("run_tools", ()))
-        return EventStream(_ui_chunks(feed, ui), {"x-vercel-ai-ui-message-stream": "v1"})
-    cursor = cursors.from_client(request.headers.get("last-event-id") or after)
+        return EventStream(_ui_chunks(feed, id, ui), {"x-vercel-ai-ui-message-stream": "v1"})
+    try:
+        return await _open(context, request, id, request.headers.get("last-event-id") or after)
+    except Unavailable:
+        if request.headers.get("accept") != "text/event-stream":
+            raise
+        # A browser's EventSource reconnects after an empty stream, but never after an error status.
+        return Response(_retry_field(), headers=STREAM_HEADERS, media_type="text/event-stream")
+
+
+async def _open(context: Context, request: Request, id: str, after: str) -> Response:
+    grant, cursor = await context.viewer(request, id), cursors.from_client(after)
     if cursors.is_end(cursor):
         if cursor == cursors.of_end((await context.generations.fetch(id)).order):
             return Response(status_code=204)
         cursor = cursors.UNKNOWN
-    return EventStream(_frames(Feed(context, request.receive, id, cursor, as_sse, grant), id))
+    context.require_room()
+    return EventStream(_frames(Feed(context, request.receive, grant), id, cursor))
+
+
+def _retry_field() -> bytes:
+    """Each viewer is given a different pause, so that they don't all come back at once."""
+    return b"retry: %d\n\n" % random.randint(250, 2000)
 
 
 @router.get("/v1/probe", response_class=Response, responses={200: _RESPONSES[200]})
@@ -54,21 +71,22 @@ async def probe(request: Request) -> Response:
     return EventStream(ticks())
 
 
-async def _frames(feed: Feed, id: str) -> AsyncGenerator[bytes]:
+async def _frames(feed: Feed, id: str, cursor: bytes) -> AsyncGenerator[bytes]:
     with feed:
-        # A different pause for each viewer, so that they don't all come back at once.
-        yield b"retry: %d\n\n" % random.randint(250, 2000)
+        feed.watch(id, cursor, as_sse)
+        yield _retry_field()
         async for frames in feed:
             yield b"".join(frames) or KEEPALIVE
     if feed.error:
         yield b"event: error\ndata: %b\n\n" % dumps({**feed.error.body, "id": id})
 
 
-async def _ui_chunks(feed: Feed, ui: UiStream) -> AsyncGenerator[bytes]:
+async def _ui_chunks(feed: Feed, id: str, ui: UiStream) -> AsyncGenerator[bytes]:
     def encode(*chunks: Json) -> bytes:
         return b"".join(b"data: %b\n\n" % dumps(chunk) for chunk in chunks)
 
     with feed:
+        feed.watch(id, cursors.START, as_json)
         yield encode(ui.start())
         async for frames in feed:
             yield (

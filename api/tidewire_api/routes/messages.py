@@ -1,100 +1,68 @@
-"""Anthropic's own route, so that its SDKs work with only the base URL and key changed.
-
-Those SDKs never reconnect, and take a clean end for success. So the status waits for the first event,
-nothing is retried after it, and a broken stream ends with an `error` event.
-"""
+"""Anthropic's own route, so that its SDKs work with only the base URL and key changed."""
 
 import contextlib
-import re
-from collections.abc import AsyncGenerator
 
 from fastapi import APIRouter, Request, Response
 
-from tidewire.errors import STATUS_OF_TYPE, InvalidRequest, TidewireError, Unavailable
-from tidewire.protocol.jsonio import Json, dumps
+from tidewire.errors import InvalidRequest
 from tidewire_api import creation, schemas
-from tidewire_api.context import Context, context_of
-from tidewire_api.feed import EventStream, Feed, as_json, as_nothing, events_in
-from tidewire_api.http import error_reply, read_object, reply
-from tidewire_core.control import takeover
-from tidewire_core.generation import cursors
-from tidewire_core.generation.options import MessagesRequest, Options
+from tidewire_api.context import context_of
+from tidewire_api.relay import Call, Relay
+from tidewire_core.generation.options import MessagesRequest
 
 router = APIRouter(tags=["messages"])
 
-_PING = b'event: ping\ndata: {"type":"ping"}\n\n'
-_EVENT_NAME = re.compile(r"[\w.]+")
-_CUT_SHORT = TidewireError("api_error", "The generation was cancelled or interrupted.")
+_PREFIX = "tidewire-"
+_HEADER_OPTIONS = ("customer", "group", "conversation")
+_SHORTEST_KEEPALIVE_S = 0.1
 
 
 @router.post("/v1/messages", openapi_extra=schemas.takes(MessagesRequest))
 async def create_message(request: Request) -> Response:
-    """One turn, run as the generation named in `tidewire-generation-id`. Hanging up cancels it."""
+    """One turn, run as the generation named in `tidewire-generation-id`. Hanging up cancels it.
+
+    Takes the headers `tidewire-customer`, `tidewire-group` and `tidewire-conversation`.
+    """
     context = context_of(request)
-    tenant = context.tenant(request)
-    body = await read_object(request, context.settings.max_body_bytes)
-    streams = body.values.get("stream")
-    if not isinstance(streams, bool | None):
-        raise InvalidRequest("stream: must be true or false")
+    tenant, headers, named = context.tenant(request), creation.api_headers(request), _named_in(request)
     # If this process dies, nobody is left to see the hang-up, and on_unwatched takes over.
-    options, headers = Options(on_unwatched="cancel"), creation.api_headers(request)
-    once = creation.idempotency(request, body.values)
-    id = (await creation.start(context, tenant, body, options, headers, once, passthrough=True)).id
-    named = {"tidewire-generation-id": id, "request-id": id}
+    options = creation.check_options(context, {**named, "on_unwatched": "cancel"}, _PREFIX)
 
-    wrap = as_json if streams else as_nothing
-    chunks = _relay(
-        context, id, Feed(context, request.receive, id, cursors.START, wrap, None, resumable=False)
-    )
-    if first := await anext(chunks, None):
-        return EventStream(_prepend(first, chunks), named)
+    async def start() -> Call:
+        async with context.bodies.read(request, context.settings.max_body_bytes) as body:
+            streams = body.values.get("stream")
+            if not isinstance(streams, bool | None):
+                raise InvalidRequest("stream: must be true or false")
+            once = creation.idempotency(request, [body.values, named] if named else body.values)
+            asked = creation.Asked(tenant, body, options, headers, once, passthrough=True)
+            record = await creation.start(context, asked)
+        return Call(record.id, streams=bool(streams), may_come_back=once is not None)
 
-    record = await context.generations.fetch(id)
-    state = record.state()
-    if record.status == "completed":
-        return reply(state.fold.messages[-1], headers=named)
-    error = _as_upstream((record.outcome or {}).get("error"))
-    if state.attempts and (status := state.attempts[-1]["status"] or 0) >= 400:
-        error.status = status
-    return error_reply(error, {**named, "x-should-retry": "false"})
+    return Relay(context, start, _keepalive_s(request, context.settings.keepalive_s))
 
 
-def _as_upstream(error: Json | None) -> TidewireError:
-    """Tidewire's own error types would be news to an SDK."""
-    if error is None:
-        return TidewireError(_CUT_SHORT.type, _CUT_SHORT.message)
-    return TidewireError(error["type"] if error["type"] in STATUS_OF_TYPE else "api_error", error["message"])
+def _named_in(request: Request) -> dict[str, str]:
+    """The options that came as headers. A misspelt one is refused, or the call would escape its limits."""
+    named = {}
+    for header, value in request.headers.items():
+        if not header.startswith(_PREFIX):
+            continue
+        option = header.removeprefix(_PREFIX)
+        if option not in _HEADER_OPTIONS:
+            known = ", ".join(_PREFIX + option for option in _HEADER_OPTIONS)
+            raise InvalidRequest(f"{header[:64]}: unknown header; this route takes {known}")
+        if option in named:
+            raise InvalidRequest(f"{header}: given more than once; give one value")
+        try:
+            named[option] = value.encode("latin-1").decode()  # Starlette read the bytes as Latin-1
+        except UnicodeDecodeError:
+            raise InvalidRequest(f"{header}: must be UTF-8") from None
+    return named
 
 
-async def _relay(context: Context, id: str, feed: Feed) -> AsyncGenerator[bytes]:
-    """Claude's events as SSE. Yields nothing at all if the generation ends without one."""
-    begun, broken = False, None
-    try:
-        with feed:
-            async for frames in feed:
-                chunk = b""
-                for event in events_in(frames):
-                    kind = event["type"]
-                    if not kind.startswith("generation.") and _EVENT_NAME.fullmatch(kind) and not broken:
-                        chunk += b"event: %b\ndata: %b\n\n" % (kind.encode(), dumps(event))
-                    elif kind in ("generation.failed", "generation.cancelled") or (
-                        kind == "generation.reset" and (begun or chunk)
-                    ):
-                        broken = broken or _as_upstream(event.get("error"))
-                        feed.stop()
-                if chunk or (begun and not frames):
-                    begun = True
-                    yield chunk or _PING
-    finally:
-        if not feed.ended:
-            with contextlib.suppress(Unavailable):
-                await takeover.cancel(context.store, id)
-    if begun and (broken or not feed.ended):
-        yield b"event: error\ndata: %b\n\n" % dumps((broken or _CUT_SHORT).body)
-
-
-async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
-    async with contextlib.aclosing(rest):
-        yield first
-        async for chunk in rest:
-            yield chunk
+def _keepalive_s(request: Request, longest_s: float) -> float:
+    """Anthropic's SDKs say how long they will wait. Three keep-alives in that time leave room for delay."""
+    for header in ("x-stainless-read-timeout", "x-stainless-timeout"):
+        with contextlib.suppress(KeyError, ValueError):
+            return min(longest_s, max(_SHORTEST_KEEPALIVE_S, float(request.headers[header]) / 3))
+    return longest_s

@@ -9,10 +9,8 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation.views import View
 
 Priority = Literal["interactive", "background", "batch"]
-Status = Literal["queued", "in_progress", "requires_action", "completed", "failed", "cancelled"]
 
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
-STATUSES: tuple[Status, ...] = ("queued", "in_progress", "completed", "failed", "cancelled")
 
 DAY = 86_400
 SMALL_JSON_BYTES = 64 * 1024
@@ -25,6 +23,12 @@ def _printable(name: str) -> str:
     if not (name := name.strip()):
         raise ValueError("must not be blank")
     return name
+
+
+def _not_the_default(customer: str) -> str:
+    if customer == "*":
+        raise ValueError("'*' stands for the tenant's default limits; use another id")
+    return customer
 
 
 def _small(value: Any) -> Any:
@@ -78,12 +82,17 @@ def check_for_batch(request: dict[str, Any], within: str) -> None:
             raise InvalidRequest(f"{within}{name}: this value can't work in a batch")
 
 
-class ViewerRights(Strict, frozen=True):  # or pydantic would copy the default at each create
+class ViewerRights(Strict, frozen=True):
+    """What a token allows. It is frozen so that pydantic needn't copy the default at each create."""
+
     can_cancel: bool = False
+    can_respond: bool = False
     view: View = "full"
 
 
 class Options(Strict):
+    """What stands beside the request. The API replaces the default `retention` with its setting."""
+
     priority: Priority = "interactive"
     on_interrupt: Literal["fail", "restart", "continue"] | None = None
     on_unwatched: Literal["continue", "cancel"] = "continue"
@@ -95,7 +104,7 @@ class Options(Strict):
     on_busy: Literal["reject", "cancel_previous", "enqueue"] = "reject"
     follows: Name | None = None
     keep_request: bool = False
-    customer: Name | None = None
+    customer: Annotated[Name, AfterValidator(_not_the_default)] | None = None
     group: Name | None = None
     viewer: ViewerRights = ViewerRights()
     metadata: SmallJson = None
@@ -109,8 +118,6 @@ class Options(Strict):
         interactive = self.priority == "interactive"
         self.on_interrupt = self.on_interrupt or ("fail" if interactive else "restart")
         self.deadline = self.deadline or (300 if interactive else 3 * DAY)
-        if self.customer == "*":
-            raise ValueError("customer: '*' stands for the tenant's default limits; use another id")
         if self.follows == LATEST and self.conversation is None:
             raise ValueError("follows: 'latest' needs a conversation; name one, or give a generation's id")
         if self.follows is not None:
@@ -120,6 +127,7 @@ class Options(Strict):
                 "run_tools": self.run_tools,
                 "client_tools": self.client_tools,
                 "action_timeout": self.action_timeout != DAY,
+                "viewer.can_respond": self.viewer.can_respond,
                 "fallback_models": self.fallback_models,
                 "on_unwatched": self.on_unwatched == "cancel",
                 "on_interrupt": self.on_interrupt == "continue",

@@ -6,17 +6,18 @@ last frame leaves no gap to see.
 """
 
 import asyncio
-from collections.abc import Callable
 from itertools import islice
 
 import structlog
 from prometheus_client import Counter, Gauge
 
 from tidewire.errors import TidewireError, Unavailable
-from tidewire.protocol.events import merge, paginate, reset
+from tidewire.protocol.events import merge, reset
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation import cursors
+from tidewire_core.hub.listeners import Cause, Listener, Listeners
+from tidewire_core.hub.results import Result
 from tidewire_core.hub.topic import Topic
 from tidewire_core.hub.viewer import Cohort, Viewer
 from tidewire_core.service.process import Tasks, unique_name
@@ -27,6 +28,9 @@ log = structlog.get_logger()
 
 RECHECK_S = 2
 _READS_AT_ONCE = 200
+# Redis loses a publish only with its connection, and then every listener is told. Rechecking a few in each
+# round guards against a proxy that loses one, at a cost that doesn't grow with their number.
+_LISTENERS_RECHECKED = 20
 _RESET = dumps(reset(0))
 
 CATCH_UPS = Counter(
@@ -43,9 +47,10 @@ class Hub:
         self._name = unique_name()
         self._subscriber = channels.subscriber(self.store, self._on_message, self._on_listening)
         self._topics: dict[bytes, Topic] = {}
-        self._listeners: dict[bytes, set[Callable[[], None]]] = {}
+        self._listeners = Listeners()
         self._behind: dict[Cohort, Topic] = {}
         self._need_viewers: set[Topic] = set()  # those that are cancelled when nobody watches
+        self._newly_watched: list[str] = []
         self._wake = asyncio.Event()
         self._reported = 0
 
@@ -72,22 +77,24 @@ class Hub:
         if topic := self._topics.get(channels.of_frames(self.store, viewer.id)):
             topic.remove(viewer)
 
-    def listen(self, channel: bytes, listener: Callable[[], None]) -> None:
-        """Call `listener` whenever something may have been published on a channel."""
-        if channel not in self._listeners:
-            self._subscriber.add(channel)
-        self._listeners.setdefault(channel, set()).add(listener)
+    def is_serving(self, id: str) -> bool:
+        """Whether a generation has viewers here and is known to exist."""
+        topic = self._topics.get(channels.of_frames(self.store, id))
+        return topic is not None and topic.exists and bool(topic.cohorts)
 
-    def unlisten(self, channel: bytes, listener: Callable[[], None]) -> None:
-        listeners = self._listeners.get(channel, set())
-        listeners.discard(listener)
-        if not listeners and self._listeners.pop(channel, None) is not None:
+    def listen(self, channel: bytes, listener: Listener) -> None:
+        """Call `listener` whenever something may have been published on a channel."""
+        if self._listeners.add(channel, listener):
+            self._subscriber.add(channel)
+
+    def unlisten(self, channel: bytes, listener: Listener) -> None:
+        if self._listeners.remove(channel, listener):
             self._subscriber.remove(channel)
 
     def _on_message(self, channel: bytes, entry: bytes) -> None:
         topic = self._topics.get(channel)
         if topic is None:
-            self._notify(channel)
+            self._listeners.notify(channel, Cause.PUBLISHED)
             return
         previous, cursor, events = entry.split(b" ", 2)
         topic.heard = True
@@ -103,11 +110,7 @@ class Hub:
             topic.listening = True
             for cohort in topic.cohorts.values():
                 self._mark(topic, cohort)
-        self._notify(channel)
-
-    def _notify(self, channel: bytes) -> None:
-        for listener in list(self._listeners.get(channel, ())):
-            listener()
+        self._listeners.notify(channel, Cause.RECONNECTED)
 
     def _mark(self, topic: Topic, cohort: Cohort) -> None:
         self._behind[cohort] = topic
@@ -122,12 +125,14 @@ class Hub:
                 for cohort in topic.cohorts.values():
                     self._mark(topic, cohort)
             topic.heard = False
-        for channel in list(self._listeners):
-            self._notify(channel)
+        self._listeners.recheck(_LISTENERS_RECHECKED)
 
     async def _note_watched(self) -> None:
-        self._need_viewers = {topic for topic in self._need_viewers if topic.channel in self._topics}
-        if watched := [topic.id for topic in self._need_viewers if topic.cohorts]:
+        self._need_viewers = {topic for topic in self._need_viewers if topic.cohorts}
+        await self._tell_store_of([topic.id for topic in self._need_viewers])
+
+    async def _tell_store_of(self, watched: list[str]) -> None:
+        if watched:
             await viewers.note_watched(self.store, watched, slack_ms=1000)
 
     async def _report(self) -> None:
@@ -154,44 +159,65 @@ class Hub:
             pages = await logs.read(self.store, [(topic.id, cursor) for topic, _, cursor in asked])
             for (topic, cohort, cursor), page in zip(asked, pages, strict=False):
                 try:
-                    await self._serve(topic, cohort, cursor, page)
-                except Unavailable:
-                    raise
-                except TidewireError as error:
-                    topic.dismiss(cohort, error)
-                except Exception:  # one unreadable generation mustn't hold up the others
-                    log.exception("can't read a generation", generation=topic.id)
-                    topic.dismiss(cohort, TidewireError("api_error", "This generation can't be read."))
+                    self._serve(topic, cohort, cursor, page)
+                except Exception as error:  # one unreadable generation mustn't hold up the others
+                    topic.dismiss(cohort, _as_told(topic, error))
                 done += 1
         finally:
             self._behind = {cohort: topic for topic, cohort, _ in asked[done:]} | self._behind
+        if self._newly_watched:
+            # These viewers may be gone before the next round of `_note_watched`, and their visit counts.
+            self.tasks.spawn(self._tell_store_of(self._newly_watched))
+            self._newly_watched = []
 
-    async def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
-        if page.needs_a_viewer:
+    def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
+        topic.exists = page.kind is not PageKind.MISSING
+        if page.needs_a_viewer and topic not in self._need_viewers:
             self._need_viewers.add(topic)
-        # A generation that Redis no longer has may be in the database. If not, fetching it says so.
-        stored = page.kind in (PageKind.RESULT, PageKind.MISSING)
-        if page.kind is PageKind.MISSING and topic.result:
-            await self.generations.fetch_plan(topic.id)
-        if stored and topic.result is None:
-            topic.result = await self._unfold_result(topic.id)
+            self._newly_watched.append(topic.id)
         if topic.cohorts.get(cursor) is not cohort:
             # Live frames moved these viewers meanwhile. What was read is stale, but may reach further.
             if page.entries:
                 for moved in topic.cohorts.values():
                     self._mark(topic, moved)
-            return
-        if stored and topic.result:
-            order, pages = topic.result
-            held = cursors.page_of(cursor, order)
-            number = held + 1 if held is not None and held + 1 < len(pages) else 0
-            at = cursors.of_end(order) if number == len(pages) - 1 else cursors.of_page(order, number)
-            self._send(topic, cohort, at, pages[number], more=True, afresh=number == 0)
         elif page.entries:
             events, at = page.unpack()
-            self._send(
-                topic, cohort, at, dumps(merge(events)), more=page.more, afresh=page.kind is PageKind.RESET
-            )
+            afresh = page.kind is PageKind.RESET
+            self._send(topic, cohort, at, dumps(merge(events)), more=page.more, afresh=afresh)
+        elif page.kind in (PageKind.RESULT, PageKind.MISSING):
+            # One that Redis no longer has may be in the database, or may have been deleted since its result
+            # was loaded. So only viewers who are partway through it go on without another look.
+            if topic.result and (topic.exists or not topic.result.page_after(cursor).is_first):
+                self._send_result(topic, cohort, topic.result)
+            elif not topic.loading:
+                topic.loading = True
+                self.tasks.spawn(self._load_result(topic))
+
+    async def _load_result(self, topic: Topic) -> None:
+        """This has a task of its own, so that a slow database holds up nobody else's frames.
+
+        If the result can't be had yet, the next recheck of the topic comes back here.
+        """
+        try:
+            record = await self.generations.fetch(topic.id)
+            if record.outcome is None:  # Redis has lost the end, and the worker will store it again
+                return
+            topic.result = Result.of(record)
+            for cohort in list(topic.cohorts.values()):
+                if topic.cohorts.get(cohort.cursor) is cohort:
+                    self._send_result(topic, cohort, topic.result)
+        except Unavailable:
+            pass
+        except Exception as error:
+            topic.result, told = None, _as_told(topic, error)
+            for cohort in list(topic.cohorts.values()):
+                topic.dismiss(cohort, told)
+        finally:
+            topic.loading = False
+
+    def _send_result(self, topic: Topic, cohort: Cohort, result: Result) -> None:
+        page = result.page_after(cohort.cursor)
+        self._send(topic, cohort, page.cursor, page.events, more=True, afresh=page.is_first)
 
     def _send(
         self, topic: Topic, cohort: Cohort, cursor: bytes, events: bytes, *, more: bool, afresh: bool
@@ -203,10 +229,10 @@ class Hub:
         if (there := topic.advance(cohort, cursor, events)) and (more or marked):
             self._mark(topic, there)
 
-    async def _unfold_result(self, id: str) -> tuple[int, list[bytes]]:
-        record = await self.generations.fetch(id)
-        if record.outcome is None:
-            raise Unavailable("Redis lost this generation's end; its worker will store it again.")
-        state = record.state()
-        events = state.replay(record.options.get("display"), started=bool(state.attempts))
-        return record.order, paginate([*events, record.outcome])
+
+def _as_told(topic: Topic, error: Exception) -> TidewireError:
+    """What a topic's viewers are told of an error. An unexpected one goes to the log instead."""
+    if isinstance(error, TidewireError):
+        return error
+    log.error("can't read a generation", generation=topic.id, exc_info=error)
+    return TidewireError("api_error", "This generation can't be read.")

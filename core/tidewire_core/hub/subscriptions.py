@@ -1,13 +1,17 @@
 """What a client subscribes to: one generation, or each generation of a conversation in turn."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tidewire.errors import NotFound, TidewireError
+from tidewire_core.control import conversations
 from tidewire_core.generation import cursors
 from tidewire_core.hub.hub import Hub
+from tidewire_core.hub.listeners import Cause
 from tidewire_core.hub.viewer import Style, Viewer, Write
 from tidewire_core.service.process import persistently
 from tidewire_core.store import channels
+from tidewire_core.store.queries import Listed
 
 
 class GenerationSubscription(Viewer):
@@ -34,31 +38,42 @@ class GenerationSubscription(Viewer):
     def pause(self) -> None:
         self._hub.leave(self)
 
-    close = pause
+    def close(self) -> None:
+        self.pause()
+
+
+class News(NamedTuple):
+    """What a conversation's subscriber is told, besides frames."""
+
+    begun: Callable[[bytes], None]  # gets the cursor from which the subscription starts
+    lost: Callable[[str], None]  # gets the id of a generation that vanished before its end could be sent
+    changed: Callable[[], None] | None  # a generation may have been added
 
 
 class ConversationSubscription:
-    """`on_lost` is told of a generation that vanished before its end could be sent."""
+    """While idle, it looks for the next generation only when the conversation's channel says to."""
 
-    def __init__(
-        self, hub: Hub, tenant: str, cursor: bytes, style: Style, write: Write, on_lost: Callable[[str], None]
-    ) -> None:
+    def __init__(self, hub: Hub, tenant: str, cursor: bytes, style: Style, write: Write, news: News) -> None:
         self._hub = hub
         self._tenant = tenant
         self._name = style.conversation or ""
         self._style = style
         self._write = write
-        self._on_lost = on_lost
+        self._news = news
         self._channel = channels.of_conversation(hub.store, tenant, self._name)
         self._current: GenerationSubscription | None = None
         self._paused = True
         self._looking = self._stale = False
-        # The order from which to look for the next generation; None for the latest.
+        # It has had every generation and is hearing each publish, so the next one can only be in Redis.
+        self._level = False
+        # The order from which to look for the next generation; None until the first look has settled it.
         self._from = cursors.order_of(cursor)
         self._cursor = cursor
-        if self._from is not None and cursors.is_end(cursor):
-            self._from, self._cursor = self._from + 1, cursors.START
-        hub.listen(self._channel, self._look)
+        if self._from is not None:
+            news.begun(cursor)
+            if cursors.is_end(cursor):
+                self._from, self._cursor = self._from + 1, cursors.START
+        hub.listen(self._channel, self._on_news)
 
     def resume(self) -> None:
         self._paused = False
@@ -67,13 +82,20 @@ class ConversationSubscription:
         self._look()
 
     def pause(self) -> None:
-        self._paused = True
+        self._paused, self._level = True, False
         if self._current:
             self._current.pause()
 
     def close(self) -> None:
         self.pause()
-        self._hub.unlisten(self._channel, self._look)
+        self._hub.unlisten(self._channel, self._on_news)
+
+    def _on_news(self, cause: Cause) -> None:
+        if cause is Cause.RECONNECTED:
+            self._level = False
+        if self._news.changed and cause is not Cause.RECHECK:
+            self._news.changed()
+        self._look()
 
     def _look(self) -> None:
         self._stale = True
@@ -85,15 +107,30 @@ class ConversationSubscription:
         try:
             while self._stale and not (self._current or self._paused):
                 self._stale = False
-                if found := await persistently(self._ask):
+                found = await persistently(self._first if self._from is None else self._next)
+                self._level = not (found or self._stale or self._paused)
+                if found:
                     self._begin(*found)
-                elif self._from is None:
-                    self._from = 0
         finally:
             self._looking = False
 
-    async def _ask(self) -> tuple[str, int] | None:
-        return await self._hub.generations.in_conversation(self._tenant, self._name, self._from)
+    async def _first(self) -> Listed | None:
+        """With no cursor, start at the oldest live generation, or else at the newest."""
+        found = await self._hub.generations.in_conversation(self._tenant, self._name)
+        if found and (
+            live := await conversations.live_generations(self._hub.store, self._tenant, self._name)
+        ):
+            found = min(found, live[-1], key=lambda listed: listed.order)
+        if self._paused:  # resuming looks again
+            return None
+        self._from = found.order if found else 1
+        self._news.begun(cursors.of_end(self._from - 1))
+        return found
+
+    async def _next(self) -> Listed | None:
+        return await self._hub.generations.in_conversation(
+            self._tenant, self._name, self._from, recent=self._level
+        )
 
     def _begin(self, id: str, order: int) -> None:
         # If the cursor's own generation is gone, the client holds nothing of this one to reset.
@@ -106,7 +143,7 @@ class ConversationSubscription:
     def _ended(self, error: TidewireError | None) -> None:
         ended, self._current = self._current, None
         if ended and isinstance(error, NotFound):
-            self._on_lost(ended.id)
+            self._news.lost(ended.id)
         self._look()
 
 

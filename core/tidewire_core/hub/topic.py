@@ -2,11 +2,12 @@
 
 from tidewire.errors import TidewireError
 from tidewire_core.generation import cursors
+from tidewire_core.hub.results import Result
 from tidewire_core.hub.viewer import Cohort, Viewer
 
 
 class Topic:
-    __slots__ = ("channel", "cohorts", "heard", "id", "listening", "raw_id", "result")
+    __slots__ = ("channel", "cohorts", "exists", "heard", "id", "listening", "loading", "raw_id", "result")
 
     def __init__(self, id: str, channel: bytes) -> None:
         self.id = id
@@ -15,7 +16,9 @@ class Topic:
         self.cohorts: dict[bytes, Cohort] = {}
         self.listening = False
         self.heard = True  # whether a frame has come since the hub last looked
-        self.result: tuple[int, list[bytes]] | None = None  # its order and pages, once the log is gone
+        self.exists = False  # whether the generation was there at the last read
+        self.result: Result | None = None
+        self.loading = False  # whether the result is being fetched
 
     def add(self, viewer: Viewer) -> Cohort:
         cohort = self.cohorts.get(viewer.cursor)
@@ -35,7 +38,7 @@ class Topic:
         del self.cohorts[cohort.cursor]
         cohort.cursor = cursor
         cohort.send(self.raw_id, events)
-        if cursor.endswith(b".end"):
+        if cursors.is_end(cursor):
             self.dismiss(cohort, None)
         if not cohort.viewers:
             return None

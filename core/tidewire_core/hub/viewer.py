@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tidewire.errors import TidewireError
-from tidewire.protocol.jsonio import dumps, loads
-from tidewire_core.generation.views import View, text_events
+from tidewire.protocol.jsonio import dumps
+from tidewire_core.generation.views import Sight
 
 Write = Callable[[bytes], object]
 
@@ -16,14 +16,13 @@ class Style(NamedTuple):
     """How frames are turned into bytes. Viewers of one style share one encoding of each frame."""
 
     wrap: Callable[[bytes, bytes], bytes]  # (cursor, the frame's JSON) -> bytes for the transport
-    view: View = "full"
+    sight: Sight
     conversation: str | None = None
 
     def encode(self, id: bytes, cursor: bytes, events: bytes) -> bytes:
-        if self.view == "text":
-            if not (shown := text_events(loads(events))):
-                return b""
-            events = dumps(shown)
+        events = self.sight.encoded_events(events)
+        if events == b"[]":
+            return b""
         if self.conversation is not None:
             events += b',"conversation":' + dumps(self.conversation)
         return self.wrap(
