@@ -58,7 +58,9 @@ async def costs(store, by, database=None, **filters):
 async def every_answer(store, database):
     bys = [("customer",), ("group",), ("model",), ("day",), ("day", "model")]
     questions = itertools.product(bys, (None, "ann"), (None, "night"))
-    answers = [await usage.add_up(store, database, Question("acme", EVERY_DAY, *asked)) for asked in questions]
+    answers = [
+        await usage.add_up(store, database, Question("acme", EVERY_DAY, *asked)) for asked in questions
+    ]
     return [{names: list(counts) for names, counts in answer.items()} for answer in answers]
 
 

@@ -20,7 +20,12 @@ from tidewire_core.generation.options import Options
 from tidewire_core.service.prices import Prices
 from tidewire_core.service.upstreams import UpstreamsFile
 
-OPUS, OLDER_OPUS, HAIKU, SONNET = "claude-opus-5-5", "claude-opus-4-8", "claude-haiku-4-5", "claude-sonnet-5-6"
+OPUS, OLDER_OPUS, HAIKU, SONNET = (
+    "claude-opus-5-5",
+    "claude-opus-4-8",
+    "claude-haiku-4-5",
+    "claude-sonnet-5-6",
+)
 URL = "http://127.0.0.1:1"
 MAIN = {"type": "anthropic", "url": URL}
 PLAIN = {"input_tokens": 1000, "output_tokens": 500}
@@ -33,7 +38,9 @@ SEARCHES = {"server_tool_use": {"web_search_requests": 3, "web_fetch_requests": 
 
 
 def prices(main=MAIN, overrides=None, **more):
-    return Prices(UpstreamsFile.model_validate({"upstreams": {"main": main, **more}, "prices": overrides or {}}))
+    return Prices(
+        UpstreamsFile.model_validate({"upstreams": {"main": main, **more}, "prices": overrides or {}})
+    )
 
 
 def cost(model, usage, main=MAIN, overrides=None, **how):
@@ -92,7 +99,10 @@ def test_totals_that_the_iterations_leave_out_are_billed_too():
     ("category", "output", "declined_cost"), [("cyber", 0, 0), ("bio", 0, 0.08), ("cyber", 500, 0.09)]
 )
 def test_a_model_that_declines_is_billed_unless_anthropic_waives_it(category, output, declined_cost):
-    declined, answered = step("message", OPUS, 20_000, output), step("fallback_message", OLDER_OPUS, 20_000, 1000)
+    declined, answered = (
+        step("message", OPUS, 20_000, output),
+        step("fallback_message", OLDER_OPUS, 20_000, 1000),
+    )
     handover = {"content": [{"type": "fallback", "trigger": {"category": category}}]}
     usage = {"input_tokens": 20_000, "output_tokens": 1000, "iterations": [declined, answered]}
     assert cost(OPUS, usage, message=handover) == pytest.approx(0.125 + declined_cost)
@@ -137,7 +147,9 @@ def test_each_upstream_is_priced_by_the_model_that_it_runs(upstream, expected):
 
 def test_the_file_replaces_a_built_in_price_and_gives_one_to_an_unknown_model():
     assert cost(OPUS, PLAIN, overrides={OPUS: {"input": 1, "output": 5}}) == 0.0035
-    assert cost("ours", CACHED | SEARCHES, overrides={"ours": {"input": 1, "output": 5}}, batch=True) == 0.0365
+    assert (
+        cost("ours", CACHED | SEARCHES, overrides={"ours": {"input": 1, "output": 5}}, batch=True) == 0.0365
+    )
     spare = {"type": "openai", "url": URL, "models": {"*": "ours"}}
     assert cost(OPUS, PLAIN, spare, {"ours": {"input": 0, "output": 0}, OPUS: {"input": 1, "output": 5}}) == 0
 

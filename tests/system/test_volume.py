@@ -3,12 +3,13 @@
 import asyncio
 import uuid
 
-from tests.faults.test_workers import STALL
 from tests.harness.processes import eventually
 from tests.harness.system import OTHER_KEY, request
-from tests.system.test_streams import END, START, TEXT, side_by_side, sse
-from tests.system.test_tools import call
-from tidewire_core.generation.usage import TOKEN_FIELDS
+from tests.harness.tools import call
+from tests.system.streams import END, START, TEXT, side_by_side, sse
+from tidewire_core.generation.charges import TOKEN_FIELDS
+
+STALL = {"kind": "stall", "after_deltas": 4}
 
 
 async def customer_with(api, **limits):

@@ -7,8 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from tidewire_api import schemas
+from tidewire_api.bodies import read_object
 from tidewire_api.context import context_of
-from tidewire_api.http import read_object, reply
+from tidewire_api.http import reply
 from tidewire_core.control import takeover, usage
 from tidewire_core.generation.options import Name
 from tidewire_core.store import accounts, ending
