@@ -43,7 +43,7 @@ async def create(store, **how):
 
 async def beat(store, slots=10, held=None):
     capacity = workers.Capacity(slots=slots, max_interactive=slots, max_background=slots, max_bytes=10**9)
-    return await workers.heartbeat(store, WORKER, capacity, held or {})
+    return await workers.heartbeat(store.shards[0], WORKER, capacity, held or {}, workers.Load(0, 0, 0))
 
 
 async def claim(store, id, token=None):
@@ -77,7 +77,7 @@ def pause_for(*keys, wait_ms=60_000):
 
 
 async def event_types(store, id):
-    (page,) = await logs.read(store, [(id, cursors.START)])
+    (page,) = await logs.read(store.shard_of(id), [(id, cursors.START)])
     return [event["type"].removeprefix("generation.") for event in page.unpack()[0]]
 
 
@@ -86,4 +86,4 @@ async def status_of(store, id):
 
 
 async def sweep(store):
-    return await workers.sweep(store, steady_until_ms=0)
+    return await workers.sweep(store.shards[0], steady_until_ms=0)

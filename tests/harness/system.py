@@ -2,11 +2,13 @@
 
 import base64
 import itertools
+import re
 import uuid
 
 import httpx
 
 from tests.harness.processes import ROOT, TIDEWIRE, Process, Redis, clean_env, eventually, free_port
+from tests.harness.redis_cluster import RedisCluster
 from tests.harness.proxy import Proxy
 
 KEY = "key-of-the-first-tenant-0123456789abcdef"
@@ -37,14 +39,18 @@ def request(*, model=NEW_MODEL, extra=None, **script):
 
 
 class System:
-    """Settings are given in lower case, without their prefix."""
+    """Settings are given in lower case, without their prefix.
 
-    def __init__(self, folder, *, proxied=False, redis_flags=(), simulator_flags=(), **settings):
-        self.folder = folder
+    With `primaries`, the data is in a Redis Cluster, and `redis` is only the broker.
+    """
+
+    def __init__(self, folder, *, proxied=False, primaries=0, replicas=0, redis_flags=(), simulator_flags=(), command=TIDEWIRE, **settings):
+        self.folder, self.command = folder, command
         self.processes, self.proxies = [], []
         self.apis, self.broadcasters, self.workers = [], [], []
         self._names = itertools.count()
         self.redis = self.track(Redis(folder, *redis_flags))
+        self.cluster = RedisCluster(self, primaries, replicas) if primaries else None
         self.simulator = self.add_simulator(*simulator_flags)
         self.proxy = self.add_proxy() if proxied else None
         self._socket_port = free_port()
@@ -54,6 +60,7 @@ class System:
             "secret": SECRET,
             "ws_url": f"ws://127.0.0.1:{self._socket_port}",
             "upstream_url": self.simulator.url,
+            **({"redis_url": self.cluster.url, "broker_url": self.redis.url} if self.cluster else {}),
             **settings,
         }
 
@@ -89,7 +96,7 @@ class System:
         return simulator
 
     def _add(self, service, flags, settings, port=None):
-        command = [*TIDEWIRE, service, *(["--port", port] if port else []), *flags]
+        command = [*self.command, service, *(["--port", port] if port else []), *flags]
         name = f"{service}-{next(self._names)}"
         process = self.track(
             Process(command, self.folder, name, self.env(**settings), port, f"{service} ready")
@@ -146,6 +153,9 @@ class System:
         kinds = (
             "lane",
             "parked",
+            "parked-customers",
+            "slot-line",
+            "outbox",
             "delayed",
             "deadlines",
             "depths",
@@ -158,9 +168,9 @@ class System:
             "upload",
             "batch",
         )
-        return sorted(
-            key for key in self.redis.client.scan_iter(count=5000) if key.split(b":")[1].decode() in kinds
-        )
+        servers = self.cluster.primaries() if self.cluster else [self.redis]
+        keys = (key for server in servers for key in server.client.scan_iter(count=5000))
+        return sorted(key for key in keys if re.sub(r"\{\d+\}:", "", key.decode()).split(":")[1] in kinds)
 
 
 class Api(httpx.AsyncClient):

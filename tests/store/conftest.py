@@ -28,4 +28,6 @@ async def store(redis_server):
 @pytest.fixture
 def key_kinds(store, redis_server):
     """The kinds of key that the test's store has now."""
-    return lambda: {key.split(b":")[1].decode() for key in redis_server.client.keys(f"{store.keys.prefix}:*")}
+    return lambda: {
+        key.split(b":")[1].decode() for key in redis_server.client.keys(f"{store.settings.prefix}:*")
+    }

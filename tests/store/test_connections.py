@@ -34,7 +34,7 @@ async def test_creates_that_come_together_share_one_wait_for_a_stalled_replica(t
 
         async def has_a_replica():
             await watch.check()
-            return store.replicas
+            return store.shards[0].server.replicas
 
         await eventually(has_a_replica)
         replica.freeze()

@@ -22,8 +22,8 @@ async def test_enqueued_generations_run_in_order_and_each_follows_the_one_ahead(
     await ending.cancel(store, second.id)
     assert await claim(store, third.id)
     for _ in range(2):
-        assert (await queries.in_conversation(store, "acme", "chat", None)).id == third.id
-        assert (await queries.in_conversation(store, "acme", "chat", second.order)).id == second.id
+        assert (await queries.in_conversation(store, "acme", "chat", None)).found.id == third.id
+        assert (await queries.in_conversation(store, "acme", "chat", second.order)).found.id == second.id
 
 
 async def test_a_conversation_has_a_limit_on_its_line(store):

@@ -44,8 +44,8 @@ async def test_a_repeated_create_gives_the_first_generation(store):
 
 
 async def test_a_repeated_claim_is_the_same_claim_and_another_token_gets_none(store):
-    await workers.publish_routing(store, {"*": ["main"]})
-    await workers.publish_routing(store, {"*": ["main"], "acme": ["own"]})
+    await workers.publish_routing(store.shards[0], {"*": ["main"]})
+    await workers.publish_routing(store.shards[0], {"*": ["main"], "acme": ["own"]})
     first = await running(store)
     assert await claim(store, first.record.id, first.token) == first
     assert await claim(store, first.record.id) is None
@@ -55,7 +55,7 @@ async def test_a_repeated_claim_is_the_same_claim_and_another_token_gets_none(st
 
 async def test_a_record_in_a_newer_format_is_left_for_a_newer_worker(store, redis_server):
     id = (await create(store)).id
-    key = store.keys("record", id=id)
+    key = store.shards[0].keys("record", id=id)
     redis_server.client.hset(key, "format", FORMAT + 1)
     assert await claim(store, id) is None
     assert redis_server.client.hmget(key, "status", "token") == [b"queued", None]
@@ -67,8 +67,11 @@ async def test_a_repeated_frame_is_logged_once_and_a_gap_is_refused(store):
     held = await running(store)
     id, cursor = held.record.id, cursors.of_frame(held.record.order, 3, held.token)
     frame = logs.Frame(id.encode(), held.token, 3, b'%b %b [{"type":"x"}]' % (held.cursor, cursor))
-    assert await logs.append(store, [frame]) == await logs.append(store, [frame]) == set()
-    assert await logs.append(store, [frame._replace(seq=5), frame._replace(token=b"0")]) == {held.token, b"0"}
+    assert await logs.append(store.shards[0], [frame]) == await logs.append(store.shards[0], [frame]) == set()
+    assert await logs.append(store.shards[0], [frame._replace(seq=5), frame._replace(token=b"0")]) == {
+        held.token,
+        b"0",
+    }
     assert await event_types(store, id) == await event_types(store, id) == ["queued", "started", "x"]
 
 
@@ -128,11 +131,11 @@ async def test_a_cancelled_and_erased_generation_leaves_only_its_place(store, ke
 
 async def test_a_group_cancel_reaches_members_made_before_the_clock_stepped_back(store, redis_server):
     seconds, _ = redis_server.client.time()
-    redis_server.client.set(store.keys("clock"), (seconds + 30) * 10**6)
+    redis_server.client.set(store.shards[0].keys("clock"), (seconds + 30) * 10**6)
     member, other = await create(store, group="night"), await create(store, group="day")
     for _ in range(2):
         assert await ending.cancel_group(store, "acme", "night") == []
-        assert await queries.count_group(store, "acme", "night") == dict.fromkeys(STATUSES, 0) | {
+        assert (await queries.count_group(store, "acme", "night")).counts == dict.fromkeys(STATUSES, 0) | {
             "cancelled": 1
         }
     assert [await status_of(store, each.id) for each in (member, other)] == ["cancelled", "queued"]
@@ -149,10 +152,10 @@ async def test_lists_merge_the_statuses_in_order(store):
 
 async def test_reports_about_viewers_can_be_repeated(store, redis_server):
     watched, other = await create(store, unwatched=True), await create(store)
-    before = redis_server.client.zscore(store.keys("unwatched"), watched.id)
+    before = redis_server.client.zscore(store.shards[0].keys("unwatched"), watched.id)
     for _ in range(2):
         await viewers.note_watched(store, [watched.id, other.id], slack_ms=1000)
         await viewers.report_count(store, "server", 3)
-    ((id, after),) = redis_server.client.zrange(store.keys("unwatched"), 0, -1, withscores=True)
+    ((id, after),) = redis_server.client.zrange(store.shards[0].keys("unwatched"), 0, -1, withscores=True)
     assert id.decode() == watched.id and after > before
     assert (await overview(store)).viewers == 3

@@ -55,7 +55,10 @@ def _tenants(text: str) -> dict[str, str]:
     return tenants
 
 
-RedisUrl = Annotated[str, _url("redis", "rediss", "sentinel")]
+_SINGLE_REDIS = ("redis", "rediss", "sentinel", "sentinels")
+
+RedisUrl = Annotated[str, _url(*_SINGLE_REDIS, "redis+cluster", "rediss+cluster")]
+BrokerUrl = Annotated[str, _url(*_SINGLE_REDIS, "amqp", "amqps")]
 HttpUrl = Annotated[str, _url("http", "https")]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(gt=0)]
@@ -75,7 +78,7 @@ class Settings(BaseSettings):
     )
 
     redis_url: RedisUrl = Field(default="redis://127.0.0.1:6379/0", repr=False)
-    broker_url: RedisUrl = Field(default="", repr=False)
+    broker_url: BrokerUrl = Field(default="", repr=False)
     database_url: Annotated[str, AfterValidator(_database_url)] = Field(default="", repr=False)
     prefix: str = Field(default="tidewire", pattern=r"^[A-Za-z0-9_.:-]{1,64}$")
     api_keys: str = Field(default="", repr=False)

@@ -11,5 +11,7 @@ async def answer(store: Store, id: str, key: str, *, content: bytes, event: Json
 
     Returns the answer that stands, or None if the call has none and isn't waiting.
     """
-    reply = await store.run("answer", {"id": id, "key": key}, content, dumps(event), durable=True)
+    reply = await store.shard_of(id).run(
+        "answer", {"id": id, "key": key}, content, dumps(event), durable=True
+    )
     return cast(bytes, reply) if reply else None

@@ -12,6 +12,7 @@ from tidewire_core.generation import cursors
 from tidewire_core.generation.plan import Route
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store, as_dict
+from tidewire_core.store.workers import Load
 
 
 def new_token() -> bytes:
@@ -33,9 +34,16 @@ class Claim:
     revision: int = 0
 
 
-async def claim_offered(store: Store, id: str, token: bytes, *, worker: str, stopping: bool) -> Claim | None:
+async def claim_offered(
+    store: Store, id: str, token: bytes, *, worker: str, stopping: bool, running: Load | None = None
+) -> Claim | None:
     """For a worker that has had its Celery message. One that is `stopping` only hands the offer back."""
-    return await _claim(store, id, token, {"mode": "offered", "worker": worker, "stopping": stopping})
+    return await _claim(
+        store,
+        id,
+        token,
+        {"mode": "offered", "worker": worker, "stopping": stopping, "running": running and running._asdict()},
+    )
 
 
 async def claim_again(store: Store, old: Claim, token: bytes, *, worker: str) -> Claim | None:
@@ -50,7 +58,7 @@ async def seize(store: Store, id: str, token: bytes, reason: Literal["lapsed", "
 
 
 async def _claim(store: Store, id: str, token: bytes, params: Json) -> Claim | None:
-    if not (reply := await store.run("claim", {"id": id, "token": token.decode(), **params})):
+    if not (reply := await store.shard_of(id).run("claim", {"id": id, "token": token.decode(), **params})):
         return None
     fields, prompt, seq, cursor, route, alone, over_budget = reply
     return Claim(

@@ -100,4 +100,5 @@ async def send(store: Store, commit: Commit, *, durable: bool = False) -> Commit
             detail = dumps(then.stop_reason if then.status == "completed" else then.error)
     usage = dumps(then.usage) if then else b""
     blobs = (commit.state, usage, detail, pending_calls, *commit.parts.values(), *commit.pages)
-    return Committed(await store.run("commit", params, *blobs, link=store.frame_link, durable=durable))
+    shard = store.shard_of(commit.id)
+    return Committed(await shard.run("commit", params, *blobs, link=shard.frame_link, durable=durable))

@@ -3,7 +3,13 @@
 Callers' ids never hold control characters, so a newline keeps two of them apart in one name.
 """
 
+import itertools
 from string import Formatter
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+# It divides evenly among 2, 3, 4, 6, 8, 12 or 24 primaries. It is part of the stored format.
+CLUSTER_SHARDS = 24
 
 TEMPLATES = {
     # One generation. Nothing unfinished expires; `finish` sets each expiry.
@@ -30,8 +36,11 @@ TEMPLATES = {
     "amendments": "amendments",  # hash: fields that were set after their record had left
     "archived_keys": "archived-keys",  # string: a Bloom filter of the database's idempotency keys; kept
     # Waiting. These vanish when they are empty.
-    "lane": "lane:{path}",  # zset: the tree priority > routes > tenant > customer > id
+    "lane": "lane:{path}",  # zset: the tree priority > tenant > routes > customer > id
     "parked": "parked:{account}",  # set of lanes held back by a customer's max_concurrent
+    "slot_line": "slot-line:{account}",  # zset of other shards' generations that wait for max_concurrent
+    "queue_pauses": "queue-pauses",  # hash: since when each priority is paused, and how long before; kept
+    "wake": "wake",  # string: when some process has promised to sweep; 1 second
     "depths": "depths",  # hash priority -> how many wait
     "delayed": "delayed",  # zset id -> the end of its backoff
     "deadlines": "deadlines",  # zset id -> when it fails if still waiting
@@ -43,6 +52,8 @@ TEMPLATES = {
     "unwatched": "unwatched",  # zset id -> when it is cancelled for want of a viewer
     "workers": "workers",  # zset name -> last heartbeat; pruned by the sweep
     "worker": "worker:{name}",  # hash: slots and load; 1 day after the last heartbeat
+    "room": "room",  # hash: the free slots of the live workers, and each one's part; while there is one
+    "counted": "counted",  # zset name -> when a worker's part of that lapses
     "routing": "routing",  # hash tenant -> the names of its credentials; 1 day, and workers put it back
     "viewers": "viewers:{name}",  # string: one server's viewer count; 10 seconds
     "servers": "servers",  # zset of the names under `viewers` -> when each lapses; 10 seconds
@@ -70,6 +81,13 @@ TEMPLATES = {
     "batch": "batch:{tag}",  # hash; until its results are read
     "members": "members:{tag}",  # hash id -> whom to meter; until each result is read
     "known_batch": "known-batch:{id}",  # string: this upstream batch is accounted for; 2 days
+    # Questions that a worker puts to upstream for the API.
+    "errands": "errands",  # list of ids
+    "errand": "errand:{id}",  # hash; 1 minute
+    # Messages between shards.
+    "outbox": "outbox:{target}",  # zset of letters -> serial; until they are delivered
+    "outboxes": "outboxes",  # set of the shards that have letters waiting
+    "delivered": "delivered",  # hash shard -> the serial of its last letter that was handled; kept
     # Channels.
     "frames": "frames:{id}",
     "conversation": "conversation:{tenant}:{name}",
@@ -78,18 +96,37 @@ TEMPLATES = {
 
 
 class Keys:
-    def __init__(self, prefix: str) -> None:
+    """The names in one shard. In a cluster they carry its hash tag."""
+
+    def __init__(self, prefix: str, tag: int | None = None) -> None:
         self.prefix = prefix
+        self._stem = f"{prefix}:" if tag is None else f"{prefix}:{{{tag}}}:"
+        self.stem = self._stem.encode()  # it starts every name, and is never a key itself
+        self.slot = key_slot(self.stem)
 
     def __call__(self, key: str, /, **parts: object) -> bytes:
-        return f"{self.prefix}:{TEMPLATES[key].format(**parts)}".encode()
+        return (self._stem + TEMPLATES[key].format(**parts)).encode()
 
-    def as_lua(self) -> str:
-        """A table `K` with a builder for each name, taking its parts in order."""
-        lines = ["local K = {}"]
-        for key, template in TEMPLATES.items():
-            parsed = list(Formatter().parse(f"{self.prefix}:{template}"))
-            parts = ", ".join(name for _, name, _, _ in parsed if name)
-            body = " .. ".join(f"'{text}' .. {name}" if name else f"'{text}'" for text, name, _, _ in parsed)
-            lines.append(f"function K.{key}({parts}) return {body} end")
-        return "\n".join(lines)
+
+def cluster_keys(prefix: str) -> list[Keys]:
+    """Tags with evenly spaced slots, so that nodes with equal ranges hold equally many shards."""
+    width = REDIS_CLUSTER_HASH_SLOTS / CLUSTER_SHARDS
+    tags: dict[int, int] = {}
+    for tag in itertools.count():
+        shard, offset = divmod(key_slot(b"%d" % tag), width)
+        if 0.4 < offset / width < 0.6:
+            tags.setdefault(int(shard), tag)
+        if len(tags) == CLUSTER_SHARDS:
+            break
+    return [Keys(prefix, tags[shard]) for shard in range(CLUSTER_SHARDS)]
+
+
+def lua_builders() -> str:
+    """A table `K` with a builder for each name, taking its parts in order. Each call sets `stem`."""
+    lines = ["local K, stem = {}, nil"]
+    for key, template in TEMPLATES.items():
+        parsed = list(Formatter().parse(template))
+        parts = ", ".join(name for _, name, _, _ in parsed if name)
+        body = " .. ".join(f"'{text}' .. {name}" if name else f"'{text}'" for text, name, _, _ in parsed)
+        lines.append(f"function K.{key}({parts}) return stem .. {body} end")
+    return "\n".join(lines)

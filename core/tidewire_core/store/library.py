@@ -1,6 +1,7 @@
 """The Lua files as one Redis function library, headed by the keys and constants that Python shares."""
 
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from tidewire_core.generation import cursors
 from tidewire_core.generation.lifecycle import LIVE_STATUSES, NEXT_PHASES, STATUSES
 from tidewire_core.generation.recovery import SUSPECT_AFTER_CRASHES
 from tidewire_core.generation.state import State
-from tidewire_core.store.keys import Keys
+from tidewire_core.store.keys import Keys, lua_builders
 
 FORMAT = 2
 LEASE_S = 7
+ID_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
 # Redis can lose its last writes, so a worker keeps each result for this long, to write it again.
 KEEP_ENDED_S = 60
 ANSWER_PART = "answer:"
@@ -25,12 +27,14 @@ MEMORY_SHARES = {"interactive": 0.85, "background": 0.7, "batch": 0.7}
 # Each helper uses only those before it. Every file in `lua/operations` follows them.
 _HELPERS = (
     "base",
+    "mail",
     "indexes",
     "frames",
     "usage",
     "accounts",
     "pace",
     "lanes",
+    "slots",
     "lifecycle",
     "admit",
     "conversations",
@@ -45,10 +49,13 @@ class Library(NamedTuple):
     code: str
 
 
-def build(keys: Keys) -> Library:
+def build(shards: Sequence[Keys]) -> Library:
     folder = files("tidewire_core.store") / "lua"
     operations = sorted((folder / "operations").iterdir(), key=lambda file: file.name)
-    lines = [keys.as_lua(), *(f"local {name} = {_literal(value)}" for name, value in _constants().items())]
+    lines = [
+        lua_builders(),
+        *(f"local {name} = {_literal(value)}" for name, value in _constants(shards).items()),
+    ]
     lines += [(folder / f"{name}.lua").read_text(encoding="utf-8") for name in _HELPERS]
     # Each operation gets a block of its own, so its local names are private to it.
     lines += [f"do\n{file.read_text(encoding='utf-8')}\nend" for file in operations]
@@ -58,8 +65,12 @@ def build(keys: Keys) -> Library:
     return Library(name, f"#!lua name={name}\nlocal LIBRARY = '{name}'\n{body}")
 
 
-def _constants() -> dict[str, object]:
+def _constants(shards: Sequence[Keys]) -> dict[str, object]:
     return {
+        "SHARDS": len(shards),
+        "SHARD_OF_STEM": {keys.stem.decode(): number for number, keys in enumerate(shards)},
+        "PUBLISH": "SPUBLISH" if len(shards) > 1 else "PUBLISH",
+        "ID_ALPHABET": ID_ALPHABET,
         "FORMAT": FORMAT,
         "LEASE_MS": LEASE_S * 1000,
         "ANSWER_PART": ANSWER_PART,
@@ -78,7 +89,7 @@ def _constants() -> dict[str, object]:
 
 def _literal(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name} = {_literal(item)}" for name, item in value.items()) + "}"
+        return "{" + ", ".join(f"[{_literal(name)}] = {_literal(item)}" for name, item in value.items()) + "}"
     if isinstance(value, tuple):
         return "{" + ", ".join(map(_literal, value)) + "}"
     return dumps(value).decode()  # Lua reads plain JSON strings, numbers and booleans as they are

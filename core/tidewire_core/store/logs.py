@@ -9,7 +9,7 @@ from tidewire.protocol.events import PAGE_BYTES
 from tidewire.protocol.fold import Fold
 from tidewire.protocol.jsonio import Json, loads
 from tidewire_core.generation import cursors
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 
 
 class Frame(NamedTuple):
@@ -38,16 +38,16 @@ class Page(NamedTuple):
         return loads(b"[%b]" % b",".join(events[1:-1] for _, _, events in rows)), rows[-1][1]
 
 
-async def append(store: Store, frames: Iterable[Frame]) -> set[bytes]:
+async def append(where: Shard | Store, frames: Iterable[Frame]) -> set[bytes]:
     """Log and publish frames. Returns the tokens whose claim is gone, or whose log has lost frames."""
     fields = cast(Iterable[bytes | int], chain.from_iterable(frames))
-    return set(await store.run("append", {}, *fields, link=store.frame_link))
+    return set(await where.run("append", {}, *fields, link=where.frame_link))
 
 
-async def read(store: Store, wanted: Iterable[tuple[str, bytes]]) -> list[Page]:
+async def read(where: Shard | Store, wanted: Iterable[tuple[str, bytes]]) -> list[Page]:
     """A page after each (id, cursor), for as many of the first ones as fit one reply."""
     flat = [part for id, cursor in wanted for part in (id.encode(), cursor)]
-    pages = await store.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=store.bulk_link)
+    pages = await where.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=where.bulk_link)
     return [Page(PageKind(kind), entries, bool(more), bool(needed)) for kind, entries, more, needed in pages]
 
 
@@ -55,7 +55,7 @@ async def fold_log(store: Store, id: str) -> Fold | None:
     """What a viewer holds by now, or None if the log is gone."""
     fold, cursor = Fold(), cursors.START
     while True:
-        (page,) = await read(store, [(id, cursor)])
+        (page,) = await read(store.shard_of(id), [(id, cursor)])
         if not page.entries:
             return None
         if page.kind is PageKind.RESET:

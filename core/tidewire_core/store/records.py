@@ -3,18 +3,20 @@
 import asyncio
 import dataclasses
 import re
+import secrets
+from base64 import b32encode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 from tidewire.errors import NotFound, TidewireError
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire_core.generation.lifecycle import Phase, Status
 from tidewire_core.generation.plan import ApiHeaders, Plan
 from tidewire_core.generation.state import State
-from tidewire_core.store.library import ANSWER_PART, FORMAT
-from tidewire_core.store.store import Store, as_dict
+from tidewire_core.store.library import ANSWER_PART, FORMAT, ID_ALPHABET
+from tidewire_core.store.store import Shard, Store, as_dict
 
 ID_FORM = re.compile(r"gen_[a-z2-7]{24}")
 
@@ -162,15 +164,27 @@ class Record:
         return self.fields[name].decode() if name in self.fields else None
 
 
+def new_id(store: Store, shard: Shard) -> str:
+    """A random id that names this shard."""
+    first = secrets.choice(ID_ALPHABET[shard.number :: len(store.shards)])
+    return f"gen_{first}{b32encode(secrets.token_bytes(15)).decode().lower()[1:]}"
+
+
+def _read(store: Store, command: str, id: str, *fields: str) -> asyncio.Future[Any]:
+    shard = store.shard_of(id)
+    return shard.link.call(command, shard.keys("record", id=id), *fields)
+
+
 async def fetch_many(store: Store, ids: Sequence[str]) -> dict[str, Record]:
     """Those of the records that Redis holds, in the order of `ids`."""
-    replies = await asyncio.gather(*(store.link.call("HGETALL", store.keys("record", id=id)) for id in ids))
+    replies = await asyncio.gather(*(_read(store, "HGETALL", id) for id in ids))
     found = {
         id: Record(id, as_dict(flat)) for id, flat in zip(ids, replies, strict=True) if b"plan" in flat[::2]
     }
     roots = {record.tree for record in found.values() if record.tree and record.ended_ms}
     for root in roots:
-        expires_ms = int(await store.link.call("HGET", store.keys("tree", root=root), "expires") or 0)
+        shard = store.shard_of(root)
+        expires_ms = int(await shard.link.call("HGET", shard.keys("tree", root=root), "expires") or 0)
         for record in found.values():
             if record.tree == root:
                 record.tree_expires_ms = expires_ms
@@ -187,7 +201,7 @@ async def fetch_plan(store: Store, id: str) -> Plan:
     """Enough to check who may see a generation, without its result."""
     if not ID_FORM.fullmatch(id):
         raise NotFound
-    plan, format = await store.link.call("HMGET", store.keys("record", id=id), "plan", "format")
+    plan, format = await _read(store, "HMGET", id, "plan", "format")
     if plan is None:
         raise NotFound
     _check_format(format)
@@ -195,8 +209,9 @@ async def fetch_plan(store: Store, id: str) -> Plan:
 
 
 async def fetch_prompt(store: Store, id: str) -> bytes | None:
-    return cast(bytes | None, await store.prompt_link.call("GET", store.keys("prompt", id=id)))
+    shard = store.shard_of(id)
+    return cast(bytes | None, await shard.prompt_link.call("GET", shard.keys("prompt", id=id)))
 
 
 async def is_live(store: Store, id: str) -> bool:
-    return bool(await store.link.call("HEXISTS", store.keys("record", id=id), "phase"))
+    return bool(await _read(store, "HEXISTS", id, "phase"))

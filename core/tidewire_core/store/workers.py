@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -14,6 +14,14 @@ class Capacity:
     max_interactive: int
     max_background: int
     max_bytes: int  # of prompts
+
+
+class Load(NamedTuple):
+    """What a worker runs now, for all shards together. Each shard knows only its own part."""
+
+    interactive: int
+    background: int
+    bytes: int  # of prompts
 
 
 class Renewal(NamedTuple):
@@ -25,28 +33,42 @@ class Renewal(NamedTuple):
 class Swept(NamedTuple):
     lapsed: list[str]  # the generations whose lease has run out
     now_ms: int  # on Redis's clock
+    mail_for: list[int]  # the shards that it has messages for
 
 
-async def heartbeat(store: Store, worker: str, capacity: Capacity, held: Mapping[bytes, str]) -> Renewal:
-    """Advertise a worker's slots, and renew its leases. `held` gives the id that each token claims."""
-    params = {"worker": worker, "fields": dataclasses.asdict(capacity)}
+async def heartbeat(
+    shard: Shard | Store,
+    worker: str,
+    capacity: Capacity,
+    held: Mapping[bytes, str],
+    running: Load | None = None,
+) -> Renewal:
+    """Advertise a worker's slots to a shard, and renew its leases there. `held` gives each token's id."""
+    shard = shard.shards[0] if isinstance(shard, Store) else shard  # TRANSITIONAL
+    params = {
+        "worker": worker,
+        "fields": dataclasses.asdict(capacity),
+        "held": running.interactive + running.background if running else len(held),
+        "running": running and running._asdict(),
+    }
     pairs = [part for token, id in held.items() for part in (id.encode(), token)]
-    lost, cancelled, has_routing = await store.run("heartbeat", params, *pairs, link=store.lease_link)
+    lost, cancelled, has_routing = await shard.run("heartbeat", params, *pairs, link=shard.lease_link)
     return Renewal(lost, [id.decode() for id in cancelled], bool(has_routing))
 
 
-async def publish_routing(store: Store, routing: Mapping[str, Sequence[str]]) -> None:
+async def publish_routing(shard: Shard | Store, routing: Mapping[str, Sequence[str]]) -> None:
     """Name each tenant's credentials, in order of preference. The tenant `*` stands for any other."""
-    await store.run(
-        "publish_routing", {"routing": {tenant: list(names) for tenant, names in routing.items() if names}}
-    )
+    lists = {tenant: list(names) for tenant, names in routing.items() if names}
+    await shard.run("publish_routing", {"routing": lists})
 
 
 async def goodbye(store: Store, worker: str) -> None:
-    await store.run("goodbye", {"worker": worker})
+    await store.on_each(lambda shard: shard.run("goodbye", {"worker": worker}))
 
 
-async def sweep(store: Store, *, steady_until_ms: int) -> Swept:
+async def sweep(shard: Shard, *, steady_until_ms: int) -> Swept:
     """Act on all that is due. Leases and viewers are judged only if Redis gets the call by that time."""
-    lapsed, now_ms = await store.run("sweep", {"steady_until": steady_until_ms}, link=store.lease_link)
-    return Swept([id.decode() for id in lapsed], now_ms)
+    lapsed, now_ms, mail_for = await shard.run(
+        "sweep", {"steady_until": steady_until_ms}, link=shard.lease_link
+    )
+    return Swept([id.decode() for id in lapsed], now_ms, [int(number) for number in mail_for])

@@ -1,34 +1,11 @@
 -- Admission: offer waiting generations while live workers have free slots, interactive ones first.
 
 local OFFER_MS = 2000
-local LIVE_MS = 3500
-local STEPS, LANES = 256, 64 -- the most that one call does; the sweep goes on from there
-
--- A worker's free slots: in all, and for each priority.
-local function room_of(name)
-  local slots, max_interactive, max_background, interactive, background, bytes, max_bytes, suspects =
-    unpack(call('HMGET', K.worker(name),
-      'slots', 'max_interactive', 'max_background', 'interactive', 'background', 'bytes', 'max_bytes', 'suspects'))
-  local any = math.max(number(slots) - number(interactive) - number(background), 0)
-  return {
-    any = any,
-    interactive = math.max(math.min(any, number(max_interactive) - number(interactive)), 0),
-    background = math.max(math.min(any, number(max_background) - number(background)), 0),
-    bytes = number(bytes), max_bytes = number(max_bytes), suspects = number(suspects),
-  }
-end
-
-local function fleet_room()
-  local interactive, background = call('ZCARD', K.offered('interactive')), call('ZCARD', K.offered('background'))
-  local free = {any = -interactive - background, interactive = -interactive, background = -background}
-  for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
-    local room = room_of(name)
-    for _, kind in ipairs({'any', 'interactive', 'background'}) do free[kind] = free[kind] + room[kind] end
-  end
-  return free
-end
+-- The most that one call looks at. Whatever is passed over goes to the back, and the sweep goes on.
+local STEPS, TENANTS, BRANCHES = 256, 64, 8
 
 -- Takes a start from the first route that isn't cooling, or from any if all are, and returns that route.
+-- If it must wait, a sweep is asked for at the time when it needn't.
 local function pick_route(g, urgent)
   local routes = {}
   for _, credential in ipairs(cjson.decode(credentials_of(g.tenant))) do
@@ -42,15 +19,11 @@ local function pick_route(g, urgent)
           save_pace(route, pace)
           return route
         end
+        sweep_in(ms_until_credit(pace, urgent))
         if not wants_cooling then return nil end
       end
     end
   end
-end
-
-local function customer_is_full(g)
-  local most = limit_of(g, 'max_concurrent')
-  return most and number(call('HGET', K.account(g.account), 'running')) >= most
 end
 
 local function has_room(free, priority)
@@ -73,56 +46,58 @@ end
 -- With nothing waiting ahead of it, new work needn't go through the lanes. Returns whether it was offered.
 local function offer_at_once(g)
   if g.priority == 'batch' or call('EXISTS', K.lane('interactive'), K.lane(g.priority)) > 0 then return false end
+  if queue_is_paused(g.priority) then return false end
   local free = fleet_room()
-  return has_room(free, g.priority) and not customer_is_full(g) and offer(g, free)
+  return has_room(free, g.priority) and customer_has_room(g) and offer(g, free)
 end
 
--- One step in a branch of routes. Returns false when its routes must wait.
-local function admit_one(priority, branch, free)
-  local path = {priority, branch}
-  for depth = 2, 4 do
-    path[depth + 1] = call('ZRANGE', lane_key(path, depth), 0, 0)[1]
-    if not path[depth + 1] then
-      call('ZREM', lane_key(path, depth - 1), path[depth])
-      return true
-    end
-  end
-  local id = table.remove(path)
+-- One step in a branch. Returns false when its routes must wait.
+local function admit_from_branch(path, free)
+  path[4] = call('ZRANGE', lane_key(path, 3), 0, 0)[1] or ''
+  local id = call('ZRANGE', lane_key(path, 4), 0, 0)[1] or ''
   local g = load(id)
   if not g or g.phase ~= 'waiting' then
     leave_lane(path, id)
-    return true
+  elseif not customer_has_room(g) then
+    park(g, path)
+  elseif offer(g, free) then
+    for depth = 1, 3 do send_to_back(path, depth) end
+  else
+    return false
   end
-  if customer_is_full(g) then
-    call('SADD', K.parked(g.account), cjson.encode(path))
-    call('SADD', K.parked_customers(g.tenant), g.customer)
-    unlink_lane(path)
-    return true
-  end
-  if not offer(g, free) then return false end
-
-  micros = micros + 1
-  for depth = 1, 3 do call('ZADD', lane_key(path, depth), 'XX', micros, path[depth + 1]) end
   return true
+end
+
+-- One step for a tenant. `cooling` holds the branches that this call has found to be waiting.
+local function admit_from_tenant(priority, tenant, free, cooling)
+  local branches = call('ZRANGE', lane_key({priority, tenant}, 2), 0, BRANCHES - 1)
+  if not branches[1] then return call('ZREM', K.lane(priority), tenant) == 1 end
+  for _, branch in ipairs(branches) do
+    local path = {priority, tenant, branch}
+    if not cooling[branch] and admit_from_branch(path, free) then return true end
+    cooling[branch] = true
+    if #branches == BRANCHES then send_to_back(path, 2) end
+  end
+  return false
 end
 
 local function admit()
   local free, steps = nil, STEPS
   for _, priority in ipairs({'interactive', 'background'}) do
-    local root, moved = K.lane(priority), true
+    local moved, cooling = true, {}
     while moved do
       moved = false
-      local branches = call('ZRANGE', root, 0, LANES - 1)
-      for _, branch in ipairs(branches) do
-        free = free or fleet_room()
+      local tenants = call('ZRANGE', K.lane(priority), 0, TENANTS - 1)
+      if not tenants[1] or queue_is_paused(priority) then break end
+      free = free or fleet_room()
+      for _, tenant in ipairs(tenants) do
         if not has_room(free, priority) then break end
         if steps == 0 then return sweep_in(0) end
         steps = steps - 1
-        if admit_one(priority, branch, free) then
+        if admit_from_tenant(priority, tenant, free, cooling) then
           moved = true
-        else
-          sweep_in(0)
-          if #branches == LANES then call('ZADD', root, 'XX', micros, branch) end
+        elseif #tenants == TENANTS then
+          send_to_back({priority, tenant}, 1)
         end
       end
     end

@@ -50,7 +50,8 @@ local function finish(g, status, outcome)
   if g.unwatched then call('ZREM', K.unwatched(), g.id) end
   set_status(g, status)
   call('HSET', g.key, 'outcome', outcome, 'ended', now)
-  call('HDEL', g.key, 'token', 'claims', 'cancel', 'crashes', 'revision', 'metered', 'usage', 'error', 'credentials')
+  call('HDEL', g.key, 'token', 'claims', 'cancel', 'crashes', 'revision', 'metered', 'usage', 'error',
+    'credentials', 'paused_ms')
   -- A hash never gives up the room of its deleted fields, and this one may be kept for days. A copy has none.
   call('COPY', g.key, K.scratch())
   call('RENAME', K.scratch(), g.key)
@@ -75,7 +76,7 @@ local function cancel(g)
   if g.phase == 'running' then
     call('HSET', g.key, 'cancel', 1)
     local hold = hold_of(g.id)
-    if hold and hold.worker then call('PUBLISH', K.control(hold.worker), g.id) end
+    if hold and hold.worker then publish(K.control(hold.worker), g.id) end
   elseif is_live(g) then
     finish_idle(g, 'cancelled')
   end

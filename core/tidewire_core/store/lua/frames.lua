@@ -14,7 +14,7 @@ end
 -- Redis reads the entry id "7" as "7-0".
 local function write_entry(id, log, seq, entry)
   call('XADD', log, seq, 'e', entry)
-  call('PUBLISH', K.frames(id), entry)
+  publish(K.frames(id), entry)
 end
 
 local function write_frame(g, token, events, is_end)
@@ -30,6 +30,6 @@ local function add_frame(g, token, event, is_end)
   if call('EXISTS', K.log(g.id)) == 1 then
     write_frame(g, token, '[' .. event .. ']', is_end)
   else
-    call('PUBLISH', K.frames(g.id), '! ! []')
+    publish(K.frames(g.id), '! ! []')
   end
 end

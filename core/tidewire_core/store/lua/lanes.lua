@@ -1,8 +1,8 @@
--- Waiting work, and the slots that admitted work takes.
+-- Waiting work.
 --
--- Lanes form a tree of sorted sets: priority > routes > tenant > customer > generation. At each level
--- the member served longest ago goes next, so no backlog starves another. Generations that share their
--- models and credentials share a branch, so a cool-down holds up only that branch.
+-- Lanes form a tree of sorted sets: priority > tenant > routes > customer > generation. At each level
+-- the member served longest ago goes next, so no backlog starves another. A branch holds the generations
+-- that share their models and credentials, so a cool-down holds up only that branch.
 
 local AHEAD_OF_ALL = 2 ^ 52 -- taken from an order, it puts that generation before any new one
 
@@ -12,7 +12,9 @@ local function credentials_of(tenant)
 end
 
 local function lane_path(g)
-  return {g.priority, g.models .. (g.credentials or ''), g.tenant, g.customer or ''}
+  -- Work that was queued in format 1 has no credentials, and its lane has the models above the tenant.
+  if not g.credentials then return {g.priority, g.models, g.tenant, g.customer or ''} end
+  return {g.priority, g.tenant, g.models .. g.credentials, g.customer or ''}
 end
 
 -- Generations of one kind can share a batch.
@@ -45,21 +47,24 @@ local function join_lane(g, first)
   link_lane(path, first)
 end
 
+local function send_to_back(path, depth)
+  micros = micros + 1
+  call('ZADD', lane_key(path, depth), 'XX', micros, path[depth + 1])
+end
+
+-- Sets a lane aside, because its customer is at its max_concurrent.
+local function park(g, path)
+  call('SADD', K.parked(g.account), cjson.encode(path))
+  call('SADD', K.parked_customers(g.tenant), g.customer)
+  unlink_lane(path)
+end
+
 local function tidy_parked(account)
   local tenant, customer = string.match(account, '([^:]+):(.+)')
   if call('EXISTS', K.parked(account)) == 0 then call('SREM', K.parked_customers(tenant), customer) end
 end
 
-local function leave_lane(path, id)
-  call('ZREM', lane_key(path, 4), id)
-  if call('EXISTS', lane_key(path, 4)) == 1 then return end
-  unlink_lane(path)
-  local account = path[3] .. ':' .. path[4]
-  if call('SREM', K.parked(account), cjson.encode(path)) == 1 then tidy_parked(account) end
-end
-
--- Puts back the lanes that were set aside because their customer was at its max_concurrent.
-local function unpark(account)
+local function relink_parked(account)
   local parked = call('SPOP', K.parked(account), 1000)
   if parked[1] then tidy_parked(account) end
   for _, entry in ipairs(parked) do
@@ -68,34 +73,19 @@ local function unpark(account)
   end
 end
 
-local function count_load(hold, sign)
-  if hold.worker and call('EXISTS', K.worker(hold.worker)) == 1 then
-    local key = K.worker(hold.worker)
-    count(key, hold.priority, sign)
-    count(key, 'bytes', sign * hold.bytes)
-    if hold.suspect then count(key, 'suspects', sign) end
-  end
-  adjust(hold.account, 'running', sign)
+local function leave_lane(path, id, account)
+  call('ZREM', lane_key(path, 4), id)
+  if call('EXISTS', lane_key(path, 4)) == 1 then return end
+  unlink_lane(path)
+  if account and call('SREM', K.parked(account), cjson.encode(path)) == 1 then tidy_parked(account) end
 end
 
-local function hold_of(id)
-  local stored = call('HGET', K.holds(), id)
-  return stored and cjson.decode(stored)
+local function queue_is_paused(priority)
+  return call('HEXISTS', K.queue_pauses(), priority) == 1
 end
 
--- A hold is kept apart from the record, so that a slot is freed even if the record was evicted.
-local function take_hold(g, hold)
-  hold.priority, hold.account, hold.bytes = g.priority, g.account, g.bytes + (g.history_bytes or 0)
-  call('HSET', K.holds(), g.id, cjson.encode(hold))
-  count_load(hold, 1)
-end
-
-local function drop_hold(id)
-  local hold = hold_of(id)
-  call('ZREM', K.leases(), id)
-  if not hold then return end
-  call('HDEL', K.holds(), id)
-  call('ZREM', K.offered(hold.priority), id)
-  count_load(hold, -1)
-  if hold.account then unpark(hold.account) end
+-- For how many ms, in all, a priority has ever been paused.
+local function time_paused(priority)
+  local since, before = unpack(call('HMGET', K.queue_pauses(), priority, priority .. '_ms'))
+  return number(before) + (since and math.max(now - since, 0) or 0)
 end

@@ -5,18 +5,23 @@
 
 local UNWATCHED_MS = 10000
 
+local function leave_slot(g, next_phase)
+  g.has_slot = drop_hold(g.id, next_phase == 'running')
+end
+
 local LEAVE = {
-  waiting = function(g)
+  waiting = function(g, next_phase)
     count(K.depths(), g.priority, -1)
     if g.priority == 'batch' then
       call('ZREM', K.batchable(batch_kind(g)), g.id)
     else
-      leave_lane(lane_path(g), g.id)
+      leave_lane(lane_path(g), g.id, g.account)
+      g.has_slot = withdraw_request(g, next_phase ~= 'ended')
     end
   end,
   delayed = function(g) call('ZREM', K.delayed(), g.id) end,
-  offered = function(g) drop_hold(g.id) end,
-  running = function(g) drop_hold(g.id) end,
+  offered = leave_slot,
+  running = leave_slot,
   paused = function(g)
     reserve(g)
     call('HDEL', g.key, 'asked', 'error')
@@ -25,7 +30,7 @@ local LEAVE = {
 
 local function move(g, phase)
   assert(NEXT_PHASES[g.phase][phase], 'a generation that is ' .. g.phase .. ' cannot become ' .. phase)
-  if LEAVE[g.phase] then LEAVE[g.phase](g) end
+  if LEAVE[g.phase] then LEAVE[g.phase](g, phase) end
   g.phase = phase
   if phase == 'ended' then call('HDEL', g.key, 'phase') else call('HSET', g.key, 'phase', phase) end
 end
@@ -58,7 +63,10 @@ local function start(g, token)
   end
 end
 
+-- It notes how long the queue has been paused so far, so that any later pause can be added.
 local function set_deadline(g, ms)
+  local paused_ms = time_paused(g.priority)
+  if paused_ms > 0 then call('HSET', g.key, 'paused_ms', paused_ms) end
   call('ZADD', K.deadlines(), now + ms, g.id)
 end
 

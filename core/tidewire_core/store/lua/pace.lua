@@ -52,6 +52,12 @@ local function is_cooling(p)
   return p.cooling > now
 end
 
+-- How long a start that `take_credit` has refused must wait.
+local function ms_until_credit(p, urgent)
+  local ms = math.max(p.held - now, (1 - p.credit) / p.rate * 1000)
+  return urgent and math.min(ms, p.cooling - now) or ms
+end
+
 local function take_credit(p, urgent)
   if is_cooling(p) or not urgent then
     if p.held > now or p.credit < 1 then return false end

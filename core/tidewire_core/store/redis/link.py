@@ -105,7 +105,7 @@ class Link:
 
 def _unavailable(cause: BaseException) -> Unavailable:
     # The text of the system's own errors holds Redis's address, which callers have no use for.
-    said = str(cause) if type(cause) is ConnectionError else type(cause).__name__
+    said = str(cause) if isinstance(cause, ConnectionError) and cause.errno is None else type(cause).__name__
     problem = "is full" if said.startswith("OOM") else f"isn't answering ({said})"
     error = Unavailable(f"Redis {problem}; try again shortly.")
     error.__cause__ = cause

@@ -23,20 +23,25 @@ class Subscriber:
         endpoint: Endpoint,
         on_message: Callable[[bytes, bytes], None],
         on_listening: Callable[[bytes], None],
+        *,
+        sharded: bool = False,
     ) -> None:
         self._endpoint = endpoint
         self._on_message = on_message
         self._on_listening = on_listening
+        self._subscribe, self._unsubscribe = (
+            ("SSUBSCRIBE", "SUNSUBSCRIBE") if sharded else ("SUBSCRIBE", "UNSUBSCRIBE")
+        )
         self._channels: set[bytes] = set()
         self._wire: Wire | None = None
 
     def add(self, channel: bytes) -> None:
         self._channels.add(channel)
-        self._send("SUBSCRIBE", channel)
+        self._send(self._subscribe, channel)
 
     def remove(self, channel: bytes) -> None:
         self._channels.discard(channel)
-        self._send("UNSUBSCRIBE", channel)
+        self._send(self._unsubscribe, channel)
 
     def _send(self, *args: bytes | str) -> None:
         if self._wire:
@@ -49,8 +54,8 @@ class Subscriber:
             wire = self._wire = await self._endpoint.connect()
             watchdog = asyncio.create_task(self._watch(wire))
             try:
-                if self._channels:
-                    self._send("SUBSCRIBE", *self._channels)
+                for channel in self._channels:  # in a cluster, one command can't span slots
+                    self._send(self._subscribe, channel)
                 await wire.listen(self._take)
             finally:
                 watchdog.cancel()
@@ -59,11 +64,12 @@ class Subscriber:
 
     def _take(self, reply: Any) -> None:
         if type(reply) is not list:
-            if isinstance(reply, Exception):
+            # A channel whose slot has moved is subscribed again where it now is.
+            if isinstance(reply, Exception) and not str(reply).startswith("MOVED"):
                 raise ConnectionError(str(reply))
-        elif reply[0] == b"message":
+        elif reply[0] in (b"message", b"smessage"):
             self._on_message(reply[1], reply[2])
-        elif reply[0] == b"subscribe":
+        elif reply[0] in (b"subscribe", b"ssubscribe"):
             self._on_listening(reply[1])
 
     async def _watch(self, wire: Wire) -> None:

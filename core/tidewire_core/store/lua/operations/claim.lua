@@ -1,6 +1,6 @@
 -- Take a generation under a new token and lease.
 -- In: id, token, mode, and by mode:
---   offered  worker; a Celery message has arrived
+--   offered  worker, stopping, running (its load, in all shards); a Celery message has arrived
 --   resume   worker, old_token, claims; Redis has lost writes of the worker that is running it
 --   lapsed   its lease has run out
 --   cancel   its worker hasn't answered a cancel
@@ -25,10 +25,12 @@ local function put_off(g, p)
   if g.order / 1000 < serving_since and now < serving_since + RECLAIM_MS then
     return serving_since + RECLAIM_MS - now
   end
-  local room = room_of(p.worker)
-  if p.stopping or room[g.priority] == 0 then return 0 end
-  if room.bytes > 0 and room.bytes + g.bytes + (g.history_bytes or 0) > room.max_bytes then return 500 end
-  if g.crashes >= SUSPECT_AFTER_CRASHES and room.suspects > 0 then return 2000 end
+  note_other_shards(p.worker, p.running)
+  if p.stopping or queue_is_paused(g.priority) or room_of(p.worker)[g.priority] == 0 then return 0 end
+  local bytes, max_bytes, suspects = unpack(call('HMGET', K.worker(p.worker), 'bytes', 'max_bytes', 'suspects'))
+  bytes = math.max(number(bytes), p.running and number(p.running.bytes) or 0)
+  if bytes > 0 and bytes + g.bytes + (g.history_bytes or 0) > number(max_bytes) then return 500 end
+  if g.crashes >= SUSPECT_AFTER_CRASHES and suspects then return 2000 end
 end
 
 local function may_claim(g, p)

@@ -1,13 +1,16 @@
 -- A worker's sign of life: advertise its slots and renew its leases.
--- In: worker, fields for its hash; then id and token, over and over.
+-- In: worker, fields for its hash, held (how many claims), running (by priority, in all shards); then id and token, over and over.
 -- Out: {tokens whose claim is gone, ids to cancel, whether the routing is there}.
 
 define('heartbeat', function(p, args)
   local key = K.worker(p.worker)
   for name, value in pairs(p.fields) do call('HSET', key, name, value) end
-  call('HSET', key, 'held', (#args - 1) / 2)
+  call('HSET', key, 'held', p.held)
   call('PEXPIRE', key, DAY_MS)
   call('ZADD', K.workers(), now, p.worker)
+  note_other_shards(p.worker, p.running)
+  call('ZADD', K.counted(), now + LIVE_MS, p.worker)
+  count_room(p.worker, room_of(p.worker))
 
   local lost, cancelled, renewed = {}, {}, {}
   for i = 2, #args, 2 do
@@ -38,11 +41,6 @@ define('publish_routing', function(p)
   for tenant, names in pairs(p.routing) do call('HSET', K.routing(), tenant, cjson.encode(names)) end
   call('PEXPIRE', K.routing(), DAY_MS)
 end)
-
-local function forget_worker(name)
-  call('ZREM', K.workers(), name)
-  call('DEL', K.worker(name))
-end
 
 -- A worker has stopped. In: worker.
 define('goodbye', function(p)

@@ -1,7 +1,7 @@
 -- Act on everything whose time has come. Any number of processes may run this.
 -- In: steady_until. Up to that time, the caller has had a full lease of unbroken contact with Redis.
 --     Otherwise a missed renewal may be the fault of Redis or the network, so nothing is taken over.
--- Out: {ids with lapsed leases, now}.
+-- Out: {ids with lapsed leases, now, the shards that it has letters for}.
 
 local SWEEP = 200
 local MISSED_DEADLINE = '{"type":"timeout_error","message":"No worker took this generation before its '
@@ -9,7 +9,7 @@ local MISSED_DEADLINE = '{"type":"timeout_error","message":"No worker took this 
 
 -- A Redis that has just started may have lost renewals, however briefly it was away.
 local function has_settled()
-  return number(string.match(call('INFO', 'server'), 'uptime_in_seconds:(%d+)')) * 1000 >= LEASE_MS
+  return now - serving_since >= LEASE_MS
 end
 
 -- A page of the members whose time has come. The next one's time sets the next sweep.
@@ -33,6 +33,8 @@ local function meet_deadline(id)
     set_deadline(g, g.deadline_ms)
     return unblock_next(g)
   end
+  local lost_ms = time_paused(g.priority) - number(call('HGET', g.key, 'paused_ms'))
+  if lost_ms > 0 and g.phase ~= 'paused' then return set_deadline(g, math.max(lost_ms, 1000)) end
   local error = call('HGET', g.key, 'error')
   finish_idle(g, 'failed', error and error ~= '' and error or MISSED_DEADLINE)
 end
@@ -103,9 +105,11 @@ define('sweep', function(p)
       local g = load(id)
       if g then cancel(g) end
     end)
-    for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), '-inf', now - 60000)) do forget_worker(name) end
+    for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), '-inf', now - 60000, 'LIMIT', 0, SWEEP)) do
+      forget_worker(name)
+    end
     lapsed = due_now(K.leases())
   end
   admit()
-  return {lapsed, now}
+  return {lapsed, now, call('SMEMBERS', K.outboxes())}
 end)
