@@ -22,7 +22,9 @@ class RedisCluster:
         for number, node in enumerate(started):
             _command(node.wait_ready(), "SET-CONFIG-EPOCH", number + 1)
         for number, node in enumerate(started[:primaries]):
-            _command(node, "ADDSLOTSRANGE", number * SLOTS // primaries, (number + 1) * SLOTS // primaries - 1)
+            _command(
+                node, "ADDSLOTSRANGE", number * SLOTS // primaries, (number + 1) * SLOTS // primaries - 1
+            )
         self._meet(started)
         for number, node in enumerate(started[primaries:]):
             _command(node, "REPLICATE", self.id_of(started[number % primaries]))
@@ -49,7 +51,9 @@ class RedisCluster:
                     _command(newcomer, "MEET", "127.0.0.1", node.port, node.bus_port)
         ids = [self.id_of(node) for node in nodes]
         for node in nodes:
-            wait_until(lambda node=node: all(id in _command(node, "NODES") for id in ids), what="the nodes to meet")
+            wait_until(
+                lambda node=node: all(id in _command(node, "NODES") for id in ids), what="the nodes to meet"
+            )
 
     def _answering(self):
         found = []

@@ -8,8 +8,8 @@ import uuid
 import httpx
 
 from tests.harness.processes import ROOT, TIDEWIRE, Process, Redis, clean_env, eventually, free_port
-from tests.harness.redis_cluster import RedisCluster
 from tests.harness.proxy import Proxy
+from tests.harness.redis_cluster import RedisCluster
 
 KEY = "key-of-the-first-tenant-0123456789abcdef"
 OTHER_KEY = "key-of-the-other-tenant-0123456789abcdef"
@@ -44,7 +44,18 @@ class System:
     With `primaries`, the data is in a Redis Cluster, and `redis` is only the broker.
     """
 
-    def __init__(self, folder, *, proxied=False, primaries=0, replicas=0, redis_flags=(), simulator_flags=(), command=TIDEWIRE, **settings):
+    def __init__(
+        self,
+        folder,
+        *,
+        proxied=False,
+        primaries=0,
+        replicas=0,
+        redis_flags=(),
+        simulator_flags=(),
+        command=TIDEWIRE,
+        **settings,
+    ):
         self.folder, self.command = folder, command
         self.processes, self.proxies = [], []
         self.apis, self.broadcasters, self.workers = [], [], []

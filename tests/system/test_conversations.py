@@ -24,7 +24,7 @@ async def test_a_viewer_gets_the_latest_generation_and_every_one_that_it_missed(
     access = await api.ok("POST", "/v1/tokens", {"conversation": name})
     views = {}
     async with open_socket(access["ws_url"]) as socket:
-        assert await receive(socket) == {"type": "subscribed", "conversation": name}
+        assert await receive(socket) == {"type": "subscribed", "conversation": name, "cursor": "0.end"}
         made = [await api.run(conversation=name)]
         cursor = await follow(socket, views, made[0])
     made += [await api.run(conversation=name) for _ in range(3)]

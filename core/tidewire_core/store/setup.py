@@ -13,7 +13,17 @@ from tidewire_core.store.redis.endpoint import CONNECT_TIMEOUT_S
 from tidewire_core.store.redis.wire import Arg, Wire, pack
 
 # Commands that the search of the Lua for `call('NAME'` doesn't find.
-_OTHER_COMMANDS = ("BLPOP", "GET", "HEXISTS", "HGETALL", "HKEYS", "PING", "SET", "ZRANGEBYSCORE", "ZREVRANGEBYSCORE")
+_OTHER_COMMANDS = (
+    "BLPOP",
+    "GET",
+    "HEXISTS",
+    "HGETALL",
+    "HKEYS",
+    "PING",
+    "SET",
+    "ZRANGEBYSCORE",
+    "ZREVRANGEBYSCORE",
+)
 _FOR_GOOD = ("NOPERM", "NOAUTH", "ERR")
 
 

@@ -12,13 +12,13 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from tidewire_core.store.redis.link import Link
-from tidewire_core.store.redis.endpoint import Endpoint
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.service.settings import Settings
 from tidewire_core.store import library
 from tidewire_core.store.keys import Keys, cluster_keys
 from tidewire_core.store.redis.cluster import Cluster, is_cluster_url
+from tidewire_core.store.redis.endpoint import Endpoint
+from tidewire_core.store.redis.link import Link
 from tidewire_core.store.redis.node import Duty, Server
 from tidewire_core.store.redis.topology import Caller, SingleRedis, Topology
 from tidewire_core.store.redis.wire import Arg, Wire
