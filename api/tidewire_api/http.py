@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from tidewire.errors import TidewireError
 from tidewire.protocol.jsonio import dumps
-from tidewire_api.bodies import read_object as read_object
 
 
 def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
