@@ -1,5 +1,7 @@
 """Generations in the formats of Vercel's AI SDK: its UI message stream, and its UI messages."""
 
+from tidewire_api.ai_sdk.messages import ui_messages
+from tidewire_api.ai_sdk.responses import response
 from tidewire_api.ai_sdk.stream import UiStream
 
-__all__ = ["UiStream"]
+__all__ = ["UiStream", "response", "ui_messages"]

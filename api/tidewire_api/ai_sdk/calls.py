@@ -24,6 +24,7 @@ class _Call:
     runner: Literal["upstream", "worker", "browser"]
     state: Literal["writing", "written", "needs_approval", "needs_result", "running", "settled"] = "writing"
     input: Any = None
+    answer_id: str = ""  # the id that it is answered by, which differs only if upstream repeats its ids
 
     def chunk(self, kind: str, **fields: Any) -> Json:
         """With `providerExecuted`, useChat neither runs the tool nor sends its result back."""
@@ -35,7 +36,7 @@ class _Call:
         )
 
     def approval_request(self) -> Json:
-        return {"type": "tool-approval-request", "approvalId": self.id, "toolCallId": self.id}
+        return {"type": "tool-approval-request", "approvalId": self.answer_id, "toolCallId": self.id}
 
 
 class ToolParts:
@@ -48,7 +49,11 @@ class ToolParts:
 
     @property
     def waiting(self) -> set[str]:
-        return {id for id, call in self._calls.items() if call.state in ("needs_approval", "needs_result")}
+        return {
+            call.answer_id
+            for call in self._calls.values()
+            if call.state in ("needs_approval", "needs_result")
+        }
 
     def forget(self, step: int) -> None:
         self._calls = {id: call for id, call in self._calls.items() if call.step < step}
@@ -83,19 +88,21 @@ class ToolParts:
 
     def take_event(self, step: int, event: Json) -> Iterator[Json]:
         """A `generation.tool` event."""
-        id, state = event["tool_use_id"], event["state"]
+        answer_id, state = event["tool_use_id"], event["state"]
+        id = event.get("block_id", answer_id)
         if id not in self._calls and "input" in event:  # a text view hides the block, but not a call to judge
             block = {"type": "tool_use", "id": id, "name": event["name"], "input": event["input"]}
             yield from self.start(step, block)
             yield from self.stop(block)
         if (call := self._calls.get(id)) is None:
             return
+        call.answer_id = answer_id
         if state == "waiting":
             call.state = "needs_approval" if event["needs"] == "approval" else "needs_result"
             return
         if call.state == "needs_approval" or state == "denied":
             yield call.approval_request()
-            yield {"type": "tool-approval-response", "approvalId": id, "approved": state != "denied"}
+            yield {"type": "tool-approval-response", "approvalId": answer_id, "approved": state != "denied"}
         elif call.runner == "browser":
             yield call.input_chunk()
         call.state = "running" if state == "running" else "settled"
@@ -103,11 +110,12 @@ class ToolParts:
             yield {"type": "tool-output-denied", "toolCallId": id}
         elif state == "error":
             yield call.chunk(
-                "tool-output-error", errorText=str(self._results.get((step, id), "The tool failed."))
+                "tool-output-error", errorText=str(self._results.get((step, answer_id), "The tool failed."))
             )
         elif state == "done":
             yield call.chunk(
-                "tool-output-available", output=self._results.get((step, id), {"label": event["label"]})
+                "tool-output-available",
+                output=self._results.get((step, answer_id), {"label": event["label"]}),
             )
 
     def ask(self) -> Iterator[Json]:
@@ -116,7 +124,7 @@ class ToolParts:
             if call.state == "needs_approval":
                 yield call.approval_request()
             elif call.state == "needs_result":
-                yield call.input_chunk(to_run=True)
+                yield call.input_chunk(to_run=True) | {"toolMetadata": {"answerId": call.answer_id}}
 
     def close(self, left_to_caller: Collection[str]) -> Iterator[Json]:
         """At the generation's end, fail each open call that the caller's next request won't settle."""
