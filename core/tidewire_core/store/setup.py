@@ -19,12 +19,11 @@ _OTHER_COMMANDS = (
     "HEXISTS",
     "HGETALL",
     "HKEYS",
-    "PING",
     "SET",
     "ZRANGEBYSCORE",
     "ZREVRANGEBYSCORE",
 )
-_FOR_GOOD = ("NOPERM", "NOAUTH", "ERR")
+_FOR_GOOD = ("NOPERM", "NOAUTH", "DENIED", "ERR unknown", "ERR Error compiling")
 
 
 class Unusable(ConnectionError):
@@ -38,6 +37,9 @@ class Setup:
         self._sharded = sharded
 
     async def prepare(self, wire: Wire, first: bool) -> None:
+        # Redis hangs up on a large command from a client that hasn't logged in, without saying why.
+        if first and isinstance(pong := await _ask(wire, "PING"), Exception):
+            raise _problem("PING", pong, "Add +ping to the ACL of Tidewire's user.")
         loaded = await _ask(wire, "FUNCTION", "LOAD", self._library.code)
         # A full Redis refuses the load, but may well have the library already.
         if isinstance(loaded, Exception) and not re.search("already exists|^OOM", str(loaded)):

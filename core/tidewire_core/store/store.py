@@ -111,7 +111,7 @@ class Store:
         self.shards = [Shard(n, keys, self.topology, code.name, on_offers) for n, keys in enumerate(all_keys)]
         # TRANSITIONAL
         first = self.shards[0]
-        self.endpoint = Endpoint(settings.broker_url if sharded else url)
+        self.endpoint = Endpoint("redis://" if sharded else url)
         self.keys, self.run, self.link = first.keys, first.run, first.link
         self.prompt_link, self.frame_link, self.bulk_link = (
             first.prompt_link,
