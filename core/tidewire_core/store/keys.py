@@ -88,7 +88,10 @@ TEMPLATES = {
     "outbox": "outbox:{target}",  # zset of letters -> serial; until they are delivered
     "outboxes": "outboxes",  # set of the shards that have letters waiting
     "delivered": "delivered",  # hash shard -> the serial of its last letter that was handled; kept
+    # Viewer tokens.
+    "revoked": "revoked",  # zset: a digest of what tokens name -> up to when they are ended; each 400 days
     # Channels.
+    "revocations": "revocations",
     "frames": "frames:{id}",
     "conversation": "conversation:{tenant}:{name}",
     "control": "control:{worker}",
