@@ -21,6 +21,8 @@ _MARKUP = re.compile(r"<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>", re.DOTALL | re
 _WRAPPERS = ("error", "errors", "detail")
 _WORDS = ("message", "Message", "msg", "error_description", "error", "detail", "title")
 _CODES = ("code", "status", "status_code", "statusCode", "type", "__type")
+# Where `type_of_status` would name one of Tidewire's own errors, or none that fits.
+_TYPE_OF_STATUS: dict[int | None, str] = {408: "timeout_error", 422: "invalid_request_error"}
 
 # What other providers call their errors, in lower case, and the status that each stands for.
 _STATUS_OF_NAME = STATUS_OF_TYPE | {
@@ -77,17 +79,18 @@ def of_error(data: Any, status: int | None = None, *, name: str = "") -> Failure
     error = layers[-1] if layers else {}
     codes = [name, *(layer.get(field) for layer in reversed(layers) for field in _CODES)]
     stands_for = _status_meant(codes, status)
-    if layers and layers[0].get("type") == "error" and len(layers) > 1 and isinstance(error.get("type"), str):
+    kind = error.get("type")
+    if len(layers) > 1 and layers[0].get("type") == "error" and isinstance(kind, str) and kind.endswith("_error"):
         # Anthropic's own shape keeps its type, and a new type is taken for a fault of the server.
-        kind, stands_for = error["type"][:100], stands_for or 500
+        kind, stands_for = kind[:100], stands_for or 500
     else:
-        kind = type_of_status(stands_for or 500)
+        kind = _TYPE_OF_STATUS.get(stands_for) or type_of_status(stands_for or 500)
 
     details = error.get("details")
     if not isinstance(details, dict) or len(dumps(details)) > _DETAILS_BYTES:
         details = None
     spent = details is not None and str(details.get("error_code")).endswith("spend_limit_reached")
-    retryable = not spent and stands_for is not None and (stands_for in (408, 409, 429) or stands_for >= 500)
+    retryable = not spent and stands_for is not None and _is_transient(stands_for)
     overload = retryable and (stands_for in (429, 529) or kind == "overloaded_error")
     message = _words(data, layers) or (
         f"Upstream answered with HTTP {status}." if status else "Upstream sent an error."
@@ -117,11 +120,15 @@ def _layers(data: Any) -> list[Json]:
     return [data, *next(filter(None, inner), [])]
 
 
+def _is_transient(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
 def _status_meant(codes: list[Any], status: int | None) -> int | None:
     """A body can say more than its status: gateways answer 500 for what the model's server refused."""
     named = [_STATUS_OF_NAME[word] for code in codes if (word := str(code).lower()) in _STATUS_OF_NAME]
     numbered = [int(code) for code in codes if re.fullmatch(r"[45][0-9][0-9]", str(code))]
-    meant = next(iter(named + numbered), None)
+    meant = min(named + numbered, default=None, key=_is_transient)  # the first that says "don't", if any does
     if status is None or status < 300:
         return meant
     # A refusal stays one, unless its body names a quota or, as in Bedrock's 424, a fault of the model.
