@@ -204,7 +204,7 @@ async def test_a_request_to_bedrock_is_signed_as_aws_describes(router_with):
     assert scope.endswith("/eu-west-1/bedrock-mantle/aws4_request")
     assert {"host", "anthropic-version", "x-amz-date", "x-amz-security-token"} <= set(names.split(";"))
     lines = [f"{name}:{headers[name]}" for name in names.split(";")]
-    canonical = ["POST", "/anthropic/v1/messages", "", *lines, "", names, hashlib.sha256(b"{}").hexdigest()]
+    canonical = ["POST", "/anthropic/v1/messages", "", *lines, "", names, hashlib.sha256(sent[0].content).hexdigest()]
     digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
     key = b"AWS4made-up-signing-secret"
     for part in (*scope.split("/"), "\n".join(["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, digest])):

@@ -103,13 +103,15 @@ class Vertex(_Cloud):
     def messages(self, model: str, api: ApiHeaders, body: bytes) -> Outgoing:
         # A caller chooses the model's name, which must not be able to choose the path.
         path = f"/{quote(self.config.model_name(model), safe='@', errors='replace')}:streamRawPredict"
-        return self.plain(
-            "POST", path, api, _edited(body, model=None, anthropic_version=_vertex_version(api))
-        )
+        return self._predict(path, api, body, None)
 
     def count_tokens(self, model: str, api: ApiHeaders, body: bytes) -> Outgoing:
-        body = _edited(body, model=self.config.model_name(model), anthropic_version=_vertex_version(api))
-        return self.plain("POST", "/count-tokens:rawPredict", api, body)
+        return self._predict("/count-tokens:rawPredict", api, body, self.config.model_name(model))
+
+    def _predict(self, path: str, api: ApiHeaders, body: bytes, model: str | None) -> Outgoing:
+        """The version moves from its header to the body."""
+        body = _edited(body, model=model, anthropic_version=_VERTEX_VERSIONS.get(api.version, api.version))
+        return self.plain("POST", path, api._replace(version=""), body)
 
 
 class OpenAi(_Cloud):
@@ -141,10 +143,6 @@ def dialect_for(config: UpstreamConfig) -> Anthropic:
 def _ending_in(path: str, url: str) -> str:
     """The providers' own SDKs take a base URL with this path, so people give it both ways."""
     return url.removesuffix(path) + path
-
-
-def _vertex_version(api: ApiHeaders) -> str:
-    return _VERTEX_VERSIONS.get(api.version, api.version)
 
 
 def _edited(body: bytes, **fields: str | None) -> bytes:
