@@ -41,7 +41,9 @@ class Audit:
         self.told_missing = set()
         self.undone = Counter()  # creates and cancels that were in a lost tail
 
-    async def call(self, method, path, body=None):
+    async def call(self, method, path, body=None, *, may_conflict=False):
+        """Returns None for a 404, or for a 409 if one may come."""
+        refusals = (404, 409) if may_conflict else (404,)
         headers = {"x-api-key": KEY, "idempotency-key": uuid.uuid4().hex}
         async with asyncio.timeout(180):
             while True:
@@ -49,7 +51,7 @@ class Audit:
                     url = self.chance.choice(self.apis) + path
                     async with self.http.request(method, url, json=body, headers=headers) as response:
                         if response.status != 503:
-                            assert response.ok or response.status == 404, await response.text()
+                            assert response.ok or response.status in refusals, await response.text()
                             return await response.json() if response.status in (200, 202) else None
                 await asyncio.sleep(0.3)
 

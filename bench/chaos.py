@@ -1,4 +1,4 @@
-"""2,000 generations for each seed, through every fault, two at a time, with every viewer checked."""
+"""2,000 generations for each seed, through every fault, up to three at a time, with every viewer checked."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from tests.harness.processes import ROOT, eventually
 from tests.harness.tools import calls_made
 from tidewire_core.generation.usage import TOKEN_FIELDS
 
-GENERATIONS, SECONDS = 2000, 80
+GENERATIONS, SECONDS = 2000, 120
 # Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.
 SETTLE_S = 95
 # What one service may gain: connections and code that only a fault brings into use. Resident memory is
@@ -29,11 +29,40 @@ LASTING_KEYS = {
     b"viewers",
     b"failures",
     b"celery",
+    b"routing",
+    b"gone",
+    b"gone-until",
+    b"archive",
+    b"archived-keys",
+    b"meter",
+    b"meter-head",
+    b"meter-days",
+    b"spent-usd",
 }
+FINAL = ("status", "text", "message", "history", "usage", "attempts", "error", "ended_at")
 
 
-async def check_books(system, receiver, audit, ends):
+async def check_database(trial):
+    """Once they have all left Redis, each result must be in the database once, and read as it did before."""
+    audit, client = trial.audit, trial.system.redis.client
+    await eventually(
+        lambda: not client.exists("tidewire:unarchived", "tidewire:moving", "tidewire:archived"), 180
+    )
+    audit.broken["results that stayed in Redis"] = len(client.keys("tidewire:gen:*"))
+    rows = Counter(trial.postgres.execute("SELECT id, status FROM generations"))
+    expected = Counter((done["id"], done["status"]) for done in trial.ends)
+    audit.broken["results missing from the database"] = (expected - rows).total()
+    audit.broken["extra rows in the database"] = (rows - expected).total()
+    for done in trial.ends:
+        stored = await audit.call("GET", f"/v1/generations/{done['id']}") or {}
+        audit.broken["results changed by the move"] += any(stored.get(name) != done[name] for name in FINAL)
+        if done["webhook_url"]:
+            audit.broken["webhooks not shown as delivered"] += stored["webhook"]["state"] != "delivered"
+
+
+async def check_books(trial):
     """Usage, tools and webhooks must add up too, and then everything must be given back."""
+    system, receiver, audit, ends = trial.system, trial.receiver, trial.audit, trial.ends
     usage = await audit.call("GET", "/v1/usage")
     attempts = [attempt for done in ends for attempt in done["attempts"]]
     audit.broken["usage unlike the attempts"] = sum(
@@ -55,13 +84,13 @@ async def check_books(system, receiver, audit, ends):
         (done["id"], done["status"]) not in delivered for done in ends if done["webhook_url"]
     )
     audit.broken["slots or reservations leaked"] = len(system.busy_keys())
+    await check_database(trial)
 
     for done in ends:
         await audit.call("DELETE", f"/v1/generations/{done['id']}")
     await eventually(lambda: not system.redis.client.pubsub_channels("tidewire:frames:*"))
-    audit.broken["keys left"] = sum(
-        key.split(b":")[1] not in LASTING_KEYS for key in system.redis.client.scan_iter()
-    )
+    for kind in (key.split(b":")[1] for key in system.redis.client.scan_iter()):
+        audit.broken[f"{kind.decode()} keys left"] += kind not in LASTING_KEYS
     audit.broken["tracebacks"] = len(system.crashes())
     for crash in system.crashes()[:3]:
         print(crash)
@@ -75,7 +104,7 @@ async def put_through_chaos(trial):
     system, audit, seed = trial.system, trial.audit, trial.seed
     audit.seen.clear()
     ends = await trial.run(GENERATIONS, SECONDS, trial.disasters.strike_all)
-    await check_books(system, trial.receiver, audit, trial.ends)
+    await check_books(trial)
     async with audit.http.get(f"{system.simulator.url}/simulator/requests") as response:
         calls = len(await response.json())
     scripted = sum(
@@ -84,6 +113,7 @@ async def put_through_chaos(trial):
     report(f"seed {seed}: ends", dict(Counter(done["status"] for done in ends)))
     report(f"seed {seed}: viewers checked; promises broken", f"{len(audit.seen)}; {dict(+audit.broken) or 0}")
     report(f"seed {seed}: undone with the lost tail", dict(+audit.undone) or 0)
+    report(f"seed {seed}: calls approved; denied; run", "; ".join(map(str, trial.approvals.summary(ends))))
     for how, times in trial.disasters.recoveries.items():
         report(f"seed {seed}: recovery from a lost worker, {how}, s", ", ".join(f"{s:.1f}" for s in times))
     report(f"seed {seed}: upstream calls; extra ones from our faults", f"{calls}; {calls - scripted}")

@@ -13,10 +13,11 @@ from tidewire_core.store.library import LEASE_S
 
 
 class Disasters:
-    """Faults of our processes and faults of Redis strike side by side, each kind in a random order."""
+    """Faults of our processes, Redis and the database strike side by side, each kind in a random order."""
 
-    def __init__(self, system, failover, chance):
-        self.system, self.failover, self.chance = system, failover, chance
+    def __init__(self, system, failover, postgres, approving, chance):
+        self.system, self.failover, self.postgres, self.chance = system, failover, postgres, chance
+        self._approving = approving  # an event that is set as each approval is sent
         self.recoveries = {"alone": [], "beside a fault of Redis": []}
         self.lost_spans = []  # the times between which Redis was made to lose its writes
         self._redis_unsteady_until = 0
@@ -34,7 +35,11 @@ class Disasters:
 
         await asyncio.sleep(3)
         await self.chance.choice([self.process_kill_worker, self.process_freeze_worker])()  # once by itself
-        await asyncio.gather(in_turn("process_", self._strike_process), in_turn("redis_", self._strike_redis))
+        await asyncio.gather(
+            in_turn("process_", self._strike_process),
+            in_turn("redis_", self._strike_redis),
+            in_turn("database_", self._strike_database),
+        )
 
     async def _strike_process(self, fault):
         async with self._process_fault:
@@ -44,6 +49,10 @@ class Disasters:
         self._redis_unsteady_until = math.inf
         await fault()
         self._redis_unsteady_until = time.monotonic() + LEASE_S
+
+    async def _strike_database(self, fault):
+        await asyncio.sleep(self.chance.uniform(0, 15))  # There are few of these, so they are spread out.
+        await fault()
 
     async def _restart(self, process):
         await process.exited(150)
@@ -93,6 +102,53 @@ class Disasters:
     async def process_stop_server(self):
         (server := self.chance.choice(self.system.broadcasters + self.system.apis)).terminate()
         await self._restart(server)
+
+    async def _kill_at_an_approval(self, processes):
+        self._approving.clear()
+        with contextlib.suppress(TimeoutError):  # The last generations may have ended by now.
+            await asyncio.wait_for(self._approving.wait(), 5)
+        await asyncio.sleep(self.chance.uniform(0, 0.05))
+        for process in processes:
+            process.kill()
+        await asyncio.gather(*map(self._restart, processes))
+
+    async def process_kill_worker_at_an_approval(self):
+        await self._kill_at_an_approval([self.chance.choice(self.system.workers)])
+
+    async def process_kill_apis_at_an_approval(self):
+        await self._kill_at_an_approval(self.system.apis)
+
+    async def _archiver(self):
+        """The process that holds the archiver's lease."""
+        while True:
+            holder = await self._ask("HGET", "tidewire:archive", "holder") or b""
+            for process in self.system.apis + self.system.workers:
+                if b".%d." % process.popen.pid in holder:
+                    return process
+            await asyncio.sleep(0.1)
+
+    async def process_kill_archiver(self):
+        (archiver := await asyncio.wait_for(self._archiver(), 60)).kill()
+        await self._restart(archiver)
+
+    async def process_freeze_archiver(self):
+        """It wakes after another process has taken its place, perhaps in the middle of a batch."""
+        (archiver := await asyncio.wait_for(self._archiver(), 60)).freeze()
+        async with asyncio.timeout(60):
+            while await self._archiver() is archiver:
+                await asyncio.sleep(0.1)
+        await asyncio.sleep(1)
+        archiver.thaw()
+
+    async def database_kill(self):
+        self.postgres.kill()
+        await asyncio.sleep(self.chance.uniform(1, 9))
+        await eventually(self.postgres.start().is_ready, 60)
+
+    async def database_freeze(self):
+        self.postgres.freeze()
+        await asyncio.sleep(self.chance.uniform(3, 12))
+        self.postgres.thaw()
 
     async def redis_cut(self):
         self.system.proxy.cut()

@@ -9,8 +9,6 @@ import json
 import sys
 import time
 
-import msgpack
-
 from bench.measure import cpu_s, memory_kb, report, spread
 from bench.sockets import close_all, in_batches, open_socketio, open_viewer
 from bench.stacks import PEERS, tidewire
@@ -24,6 +22,8 @@ from tidewire_core.store import logs
 from tidewire_core.store.store import Store
 
 TICKS_PER_S = 40
+# Streams, sockets, and frames a second for each stream.
+SHAPES = {"4,000 streams, a viewer each": (4000, 4000, 5), "5,000 viewers on 5 streams": (5, 5000, 8)}
 
 
 def text_of(number):
@@ -49,9 +49,10 @@ class Ours:
     async def prepare(self, streams):
         self.made = await in_batches(self.ours.create(request(), deadline=3600) for _ in range(streams))
         redis, keys = self.ours.system.redis.client, [f"tidewire:gen:{made['id']}" for made in self.made]
-        for key in keys:
-            redis.hset(key, "token", "0")
-        self.orders = [int(redis.hget(key, "order")) for key in keys]
+        with redis.pipeline() as pipeline:
+            for key in keys:
+                pipeline.hset(key, "token", "0").hget(key, "order")
+            self.orders = [int(order) for order in pipeline.execute()[1::2]]
 
     def open(self, stream):
         return open_viewer(self.made[stream]["ws_url"])
@@ -81,6 +82,8 @@ class SocketIo(Ours):
         return open_socketio(self.process.port, f"room{stream}")
 
     async def publish(self, streams, number):
+        import msgpack  # Only this peer needs it.
+
         packet = {"type": 2, "data": ["frame", frame_of(number)], "nsp": "/"}
         messages = (
             (f"room{s}", msgpack.packb(["emitter", packet, {"rooms": [f"room{s}"], "flags": {}}]))
@@ -145,8 +148,8 @@ class Floor(Nchan):
 
 
 @contextlib.asynccontextmanager
-async def watched(kind, streams, sockets):
-    async with tidewire(workers=0) as ours:
+async def watched(kind, streams, sockets, **how):
+    async with tidewire(workers=0, **how) as ours:
         server = kind(ours)
         await server.prepare(streams)
         idle_kb = memory_kb(server.process)
@@ -170,16 +173,25 @@ async def publish_rounds(server, viewers, streams, numbers, rounds_per_s):
                 await asyncio.sleep(0.02)
 
 
+async def cost_of_rounds(server, viewers, streams, numbers, rounds_per_s):
+    """CPU microseconds for each delivered frame."""
+    before = cpu_s(server.process)
+    await publish_rounds(server, viewers, streams, numbers, rounds_per_s)
+    return (cpu_s(server.process) - before) * 1e6 / len(viewers) / len(numbers)
+
+
+def check_text(viewers, rounds):
+    expected = "".join(map(text_of, range(rounds)))
+    assert all(viewer.text == expected for viewer in viewers), "text was lost: the run is void"
+
+
 async def cpu_per_frame(kind, streams, sockets, rounds_per_s):
-    warm, rounds = rounds_per_s * 2, rounds_per_s * 5
+    warm, rounds = rounds_per_s * 2, rounds_per_s * 7
     async with watched(kind, streams, sockets) as (server, viewers, _):
         await publish_rounds(server, viewers, streams, range(warm), rounds_per_s)
-        before = cpu_s(server.process)
-        await publish_rounds(server, viewers, streams, range(warm, warm + rounds), rounds_per_s)
-        used = cpu_s(server.process) - before
-        expected = "".join(map(text_of, range(warm + rounds)))
-        assert all(viewer.text == expected for viewer in viewers), "text was lost: the run is void"
-    return used * 1e6 / sockets / rounds
+        cost = await cost_of_rounds(server, viewers, streams, range(warm, rounds), rounds_per_s)
+        check_text(viewers, rounds)
+    return cost
 
 
 async def memory_per_socket(kind, streams):
@@ -191,14 +203,10 @@ async def memory_per_socket(kind, streams):
 async def main(runs):
     everyone = (Ours, SocketIo, Nchan, Floor)
     measures = {
-        "4,000 streams, a viewer each: CPU µs a frame": (
-            everyone,
-            lambda kind: cpu_per_frame(kind, 4000, 4000, 5),
-        ),
-        "5,000 viewers on 5 streams: CPU µs a frame": (
-            everyone,
-            lambda kind: cpu_per_frame(kind, 5, 5000, 8),
-        ),
+        **{
+            f"{name}: CPU µs a frame": (everyone, lambda kind, shape=shape: cpu_per_frame(kind, *shape))
+            for name, shape in SHAPES.items()
+        },
         "15,000 sockets on 1,500 streams: KB a socket": (
             everyone[:3],
             lambda kind: memory_per_socket(kind, 1500),

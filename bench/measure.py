@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -15,7 +16,12 @@ def _family(process):
 
 def cpu_s(process):
     """User and system time, of the process and its children."""
-    return sum(sum(member.cpu_times()[:4]) for member in _family(process))
+    return sum(_cpu_clock_s(member.pid) + sum(member.cpu_times()[2:4]) for member in _family(process))
+
+
+def _cpu_clock_s(pid):
+    """psutil counts in hundredths of a second. This is the clock that clock_getcpuclockid(3) names."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory_kb(process):

@@ -8,10 +8,12 @@ import time
 import aiohttp
 import psutil
 
+from bench.approvals import TOOL, Approvals
 from bench.audit import Audit
 from bench.disasters import Disasters
 from bench.measure import scratch
 from tests.conftest import WITH_TOOLS
+from tests.harness.postgres import Postgres
 from tests.harness.processes import free_port
 from tests.harness.receiver import Receiver
 from tests.harness.sentinel import Failover
@@ -36,6 +38,9 @@ def plan_generation(chance, receiver):
             [{"name": "lookup", "input": {"order": 1}}],
         ]
         options["run_tools"] = ["charge", "lookup"]
+    elif chance.random() < 0.15:
+        script["tools"] = [[{"name": TOOL, "input": {"order": 1}}, {"name": "lookup", "input": {"order": 1}}]]
+        options["run_tools"] = [TOOL, "lookup"]
     if chance.random() < 0.25:
         options["priority"] = "background"
     if chance.random() < 0.3:
@@ -44,17 +49,19 @@ def plan_generation(chance, receiver):
 
 
 class Trial:
-    """One seed's system: two of each service, on a Redis with a replica and a Sentinel."""
+    """One seed's system: two of each service, on PostgreSQL and a Redis with a replica and a Sentinel."""
 
     @classmethod
     async def start(cls, stack, seed, **broadcaster_settings):
         self = cls()
         self.seed, self.chance, self.ends = seed, random.Random(seed), []
         self.receiver = stack.enter_context(Receiver())
-        system = self.system = stack.enter_context(
-            System(stack.enter_context(scratch()), proxied=True, **WITH_TOOLS)
-        )
-        self.disasters = Disasters(system, await Failover(system).start(), random.Random(seed))
+        folder = stack.enter_context(scratch())
+        postgres = self.postgres = stack.enter_context(Postgres(folder).wait_ready())
+        # With short-lived logs, results leave Redis while the faults are still striking.
+        settings = {"database_url": postgres.url, "log_retention_s": 30, **WITH_TOOLS}
+        system = self.system = stack.enter_context(System(folder, proxied=True, **settings))
+        failover = await Failover(system).start()
         self.metrics_ports = {}
         for add, settings in (
             (system.add_api, {}),
@@ -67,13 +74,15 @@ class Trial:
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
         self.audit = Audit(http, apis, [system.socket_url(0), system.socket_url(1)], random.Random(seed))
+        self.approvals = Approvals(self.audit, folder, random.Random(seed))
+        self.disasters = Disasters(system, failover, postgres, self.approvals.approving, random.Random(seed))
         for customer in range(5):
             limits = {"max_concurrent": 150, "tokens_per_day": 10**12}
             await self.audit.call("PUT", f"/v1/customers/c{customer}/limits", limits)
         return self
 
     async def run(self, generations, seconds, strike):
-        audit, spans = self.audit, {"create": {}, "cancel": {}}
+        audit, spans = self.audit, {"create": {}, "cancel": {}, "answer": self.approvals.spans}
         plans = [
             (*plan_generation(self.chance, self.receiver), self.chance.uniform(0, 2))
             for _ in range(generations)
@@ -87,6 +96,8 @@ class Trial:
             viewers = asyncio.gather(
                 *(audit.watch(created, body, restless) for restless in (0.02, 0)[: 1 + (number % 4 == 0)])
             )
+            if TOOL in options.get("run_tools", ()):
+                viewers = asyncio.gather(viewers, self.approvals.attend(created))
             if number % 33 == 0:
                 await asyncio.sleep(cancel_after)
                 since = time.monotonic()
@@ -103,6 +114,7 @@ class Trial:
 
         await asyncio.gather(strike(), *(live(number, *plan) for number, plan in enumerate(plans)))
         ends = await audit.compare(spans["create"], in_a_lost_tail("create"), in_a_lost_tail("cancel"))
+        self.approvals.check(ends, in_a_lost_tail("answer"))
         self.ends += ends
         return ends
 

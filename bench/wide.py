@@ -7,8 +7,6 @@ from bench.measure import memory_kb, percentile, report
 from bench.stacks import Peer, run_wave, stamped, tidewire, upstream_log
 from tests.harness.system import request
 
-ROWS = {"rows": [{"id": number, "name": f"row {number}"} for number in range(300)]}
-
 
 def long_answer(tokens):
     return request(words=tokens * 2 // 3, rate=2000, delta_chars=80)
@@ -18,20 +16,30 @@ def large_prompt(megabytes):
     return request(words=100, rate=40, extra={"system": "The tide turns. " * int(megabytes * 65536)})
 
 
-SHAPES = {
-    "slow, large deltas (5 a second, 80 characters)": (
-        300,
-        lambda: request(words=530, rate=5, delta_chars=80),
-    ),
-    "200 deltas a second": (60, lambda: request(words=3000, rate=200)),
-    "answers of 1 s": (400, lambda: request(words=80, rate=40)),
-    "thinking, then text": (200, lambda: request(thinking="Let me see. " * 200, words=200, rate=40)),
-    "tool JSON": (60, lambda: request(words=0, tools=[[{"name": "f", "input": ROWS}]], rate=100)),
-    "answers of 10,000 tokens": (40, lambda: long_answer(10_000)),
-    "answers of 100,000 tokens": (4, lambda: long_answer(100_000)),
-    "prompts of 0.5 MB": (100, lambda: large_prompt(0.5)),
-    "prompts of 5 MB": (10, lambda: large_prompt(5)),
-}
+def shapes(length=1):
+    """Each one's count of generations, and its body. A `length` below 1 shortens those that take longest."""
+
+    def scaled(size):
+        return int(size * length)
+
+    rows = {"rows": [{"id": number, "name": f"row {number}"} for number in range(scaled(300))]}
+    return {
+        "slow, large deltas (5 a second, 80 characters)": (
+            300,
+            lambda: request(words=scaled(530), rate=5, delta_chars=80),
+        ),
+        "200 deltas a second": (60, lambda: request(words=scaled(3000), rate=200)),
+        "answers of 1 s": (400, lambda: request(words=80, rate=40)),
+        "thinking, then text": (
+            200,
+            lambda: request(thinking="Let me see. " * scaled(200), words=scaled(200), rate=40),
+        ),
+        "tool JSON": (60, lambda: request(words=0, tools=[[{"name": "f", "input": rows}]], rate=100)),
+        "answers of 10,000 tokens": (40, lambda: long_answer(10_000)),
+        "answers of 100,000 tokens": (4, lambda: long_answer(100_000)),
+        "prompts of 0.5 MB": (100, lambda: large_prompt(0.5)),
+        "prompts of 5 MB": (10, lambda: large_prompt(5)),
+    }
 
 
 async def main(runs):
@@ -39,7 +47,7 @@ async def main(runs):
         node = Peer("Node", ours.system, ours.http)
         for stack in (ours, node):
             await run_wave(stack, [stamped(150, 40) for _ in range(300)])
-        for name, (count, body) in SHAPES.items():
+        for name, (count, body) in shapes().items():
             costs = {ours: [], node: []}
             for _ in range(min(runs, 3)):
                 for stack, found in costs.items():

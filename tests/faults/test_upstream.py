@@ -3,10 +3,11 @@
 import pytest
 import trustme
 
-from tests.faults.test_workers import TEXT
 from tests.harness.system import request
-from tests.system.test_streams import run_watched
+from tests.harness.viewers import run_watched
 from tests.unit.servers import Tunnel
+
+TEXT = "The tide turns twice a day, and the harbour follows. " * 6
 
 
 @pytest.fixture
