@@ -9,7 +9,10 @@ DELIVERED, FAILING, GONE = Try(200, None), Try(500, "HTTP 500", retry_ms=0), Try
 
 
 async def take(store, free=100, lease_ms=60_000, **in_flight):
-    return (await webhooks.take_due(store, free=free, in_flight=in_flight, lease_ms=lease_ms)).deliveries
+    taken = await webhooks.take_due(
+        store.shards[0], most=100, free=free, in_flight=in_flight, lease_ms=lease_ms
+    )
+    return taken.deliveries
 
 
 async def ended(store, tenant="acme"):
@@ -92,5 +95,5 @@ async def test_after_a_410_for_a_pause_the_end_is_not_sent(store):
 
 async def test_a_delivery_stored_without_its_tenant_is_sent(store, redis_server):
     id = await ended(store)
-    redis_server.client.hdel(store.keys("webhook", id=id), "tenant")
+    redis_server.client.hdel(store.shard_of(id).keys("webhook", id=id), "tenant")
     assert [delivery.id for delivery in await take(store)] == [id]

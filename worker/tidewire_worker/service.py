@@ -9,18 +9,22 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar, cast
 
+import structlog
 import uvloop
 from celery import current_app
 
-from tidewire_core.control import dispatch
+from tidewire_core.control import broker, dispatch
 from tidewire_core.generation.options import Priority
 from tidewire_core.service import process
 from tidewire_core.service.settings import Settings
+from tidewire_core.store import health
 from tidewire_core.store.store import Store
 from tidewire_worker.consuming import FuturePool, PromptConsumer
 from tidewire_worker.runtime import Runtime
 from tidewire_worker.tools.toolbox import Toolbox
 from tidewire_worker.upstreams.router import check_upstreams
+
+log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -45,6 +49,10 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
         return runtime
 
     process.prepare(settings, "worker")
+    on_loop(health.require_usable(store)).result()
+    if no_monitoring := broker.check(app, settings).no_monitoring:
+        log.warning(no_monitoring)
+        app.conf.worker_enable_remote_control = False
     runtime = on_loop(start()).result()
     draining: list[concurrent.futures.Future[None]] = []
 
@@ -66,10 +74,11 @@ def serve(settings: Settings, concurrency: int, priorities: list[Priority], addr
         pool_cls=FuturePool,
         consumer_cls=PromptConsumer,
         concurrency=concurrency,
-        queues=list(priorities),
+        queues=[broker.queue_name(app, priority) for priority in priorities],
         ready_callback=lambda _consumer: on_loop(runtime.open()),
         without_gossip=True,
         without_mingle=True,
+        without_heartbeat=bool(no_monitoring),
     )
     pool = cast(FuturePool, worker.pool)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):

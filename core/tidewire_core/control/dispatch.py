@@ -4,18 +4,14 @@ A message only wakes a worker: it carries an id, and the sweep sends it again if
 """
 
 import queue
-import ssl
 import threading
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
 
 import structlog
 from celery import Celery
-from redis.connection import parse_url
 
-from tidewire.errors import SetupError
+from tidewire_core.control import broker
 from tidewire_core.service.settings import Settings
-from tidewire_core.store.redis.endpoint import SentinelUrl
 from tidewire_core.store.store import Offer
 
 log = structlog.get_logger()
@@ -27,73 +23,16 @@ class _App(Celery):
     backend_cls = "disabled"  # This outranks a CELERY_RESULT_BACKEND meant for the user's own app.
 
 
-class _Broker(NamedTuple):
-    """A Redis URL as kombu takes it. Left to read one itself, kombu would differ from the store."""
-
-    url: str
-    tls: dict[str, Any] | None
-    options: dict[str, Any]
-
-
-def _read_url(url: str) -> _Broker:
-    if url.startswith("sentinel://"):
-        found = SentinelUrl.parse(url)
-        login = _login(found.username, found.password)
-        urls = (f"sentinel://{login}{_address(host, port)}/{found.db}" for host, port in found.sentinels)
-        asking = {"password": found.sentinel_password, "socket_timeout": 0.5}
-        return _Broker(";".join(urls), None, {"master_name": found.master, "sentinel_kwargs": asking})
-    try:
-        parts = parse_url(url)  # type: ignore[no-untyped-call]
-    except ValueError as error:
-        raise SetupError(f"TIDEWIRE_BROKER_URL or TIDEWIRE_REDIS_URL: {error}") from None
-    login = _login(parts.get("username"), parts.get("password"))
-    address = _address(parts.get("host", "localhost"), parts.get("port", 6379))
-    tls = None
-    if url.startswith("rediss://"):
-        # Left alone, kombu accepts any certificate.
-        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | {
-            name: value for name, value in parts.items() if name.startswith("ssl_")
-        }
-    return _Broker(f"redis://{login}{address}/{parts.get('db', 0)}", tls, {})
-
-
-def _login(username: str | None, password: str | None) -> str:
-    return (
-        f"{quote(username or '', safe='')}:{quote(password or '', safe='')}@" if username or password else ""
-    )
-
-
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def make_app(settings: Settings) -> Celery:
-    url, tls, options = _read_url(settings.broker_url or settings.redis_url)
-    transport = {
-        "global_keyprefix": f"{settings.prefix}:celery:",
-        "socket_timeout": 3,
-        "socket_connect_timeout": 2,
-        "socket_keepalive": True,
-        "health_check_interval": 2,
-        "priority_steps": [0],
-        "ack_emulation": False,
-        **options,
-    }
     app = _App("tidewire", set_as_current=False, fixups=[])
     app.conf.update(
-        broker_read_url=url,  # these two outrank a CELERY_BROKER_URL meant for the user's own app
-        broker_write_url=url,
-        broker_url=url,
-        broker_use_ssl=tls,
-        broker_transport_options=transport,
+        broker.celery_settings(settings),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_channel_error_retry=True,  # or a Redis that is full or read-only would stop the worker
-        task_default_queue="interactive",
+        broker_channel_error_retry=True,  # Otherwise a Redis that is full or read-only stops the worker.
         task_ignore_result=True,
         task_publish_retry=False,
-        worker_cancel_long_running_tasks_on_connection_loss=True,  # only quiets a warning: none acks late
-        worker_disable_prefetch=True,
+        worker_cancel_long_running_tasks_on_connection_loss=True,  # No task acks late; it quiets a warning.
     )
     return app
 
@@ -135,11 +74,11 @@ class Sender:
                     offers = self._offers.get()
 
     def _send(self, producer: Any, id: str, priority: str) -> None:
-        # A queue in Redis is a list, which needs no declaring. The two reprs spare Celery working them out.
+        # Workers declare the queues. The two reprs spare Celery working them out.
         self._app.send_task(
             TASK,
             (id,),
-            queue=priority,
+            queue=broker.queue_name(self._app, priority),
             producer=producer,
             declare=[],
             ignore_result=True,

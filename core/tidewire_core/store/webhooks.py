@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire_core.store.records import load_options
-from tidewire_core.store.store import Store, as_dict
-
-_TAKEN_AT_ONCE = 100
+from tidewire_core.store.store import Shard, Store, as_dict
 
 
 class Delivery(NamedTuple):
@@ -39,10 +37,12 @@ class Try(NamedTuple):
         return "pending" if self.retry_ms is not None else "failed" if self.error else "delivered"
 
 
-async def take_due(store: Store, *, free: int, in_flight: Mapping[str, int], lease_ms: int) -> Taken:
+async def take_due(
+    shard: Shard, *, most: int, free: int, in_flight: Mapping[str, int], lease_ms: int
+) -> Taken:
     """`in_flight` is how many the caller is sending for each tenant, and `free` how many more it could."""
-    params = {"most": _TAKEN_AT_ONCE, "free": free, "in_flight": dict(in_flight), "lease_ms": lease_ms}
-    more, taken = await store.run("take_webhooks", params)
+    params = {"most": most, "free": free, "in_flight": dict(in_flight), "lease_ms": lease_ms}
+    more, taken = await shard.run("take_webhooks", params)
     return Taken([_delivery(id.decode(), as_dict(fields)) for id, fields in taken], bool(more))
 
 
@@ -67,4 +67,4 @@ async def settle(store: Store, delivery: Delivery, made: Try) -> None:
         "gone": made.gone,
     }
     summary = {"state": made.state, "attempts": tries, "last_status": made.status, "last_error": made.error}
-    await store.run("settle_webhook", params, dumps(summary))
+    await store.shard_of(delivery.id).run("settle_webhook", params, dumps(summary))

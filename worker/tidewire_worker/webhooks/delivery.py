@@ -1,6 +1,7 @@
 """Deliver each webhook at least once. Any worker may send any of them."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 
@@ -10,7 +11,7 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.service import targets
 from tidewire_core.service.process import Tasks, persistently
 from tidewire_core.store import webhooks
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 from tidewire_core.store.webhooks import Delivery
 from tidewire_worker import metrics
 from tidewire_worker.http.client import plain_client
@@ -24,6 +25,7 @@ from tidewire_worker.webhooks.policy import Reply
 TIMEOUT_S = 10
 _LEASE_MS = 15_000
 _AT_ONCE = 1000  # of which one tenant gets at most half
+_TAKEN_AT_ONCE = 100
 _IDLE_CONNECTIONS = 100
 _PRIVATE = "The host's address is private, and the host isn't in TIDEWIRE_WEBHOOK_ALLOW_HOSTS."
 
@@ -33,6 +35,7 @@ class Webhooks:
         self._store = store
         self._sending = Tasks()
         self._in_flight: Counter[str] = Counter()
+        self._ask_at: dict[Shard, float] = dict.fromkeys(store.shards, 0)  # infinite while it is being asked
         self._clients: dict[bool, httpx.AsyncClient] = {}
 
     def _client(self, *, public_only: bool) -> httpx.AsyncClient:
@@ -44,15 +47,34 @@ class Webhooks:
         return self._clients[public_only]
 
     async def send_due(self) -> None:
-        more = True
-        while more:
-            free = _AT_ONCE - self._in_flight.total()
-            deliveries, more = await webhooks.take_due(
-                self._store, free=free, in_flight=+self._in_flight, lease_ms=_LEASE_MS
-            )
-            for delivery in deliveries:
-                self._in_flight[delivery.tenant] += 1
-                self._sending.spawn(self._deliver(delivery))
+        """Each shard is asked by itself, so that one which is away holds up no other."""
+        now = time.monotonic()
+        for shard, ask_at in self._ask_at.items():
+            if ask_at <= now:
+                self._ask_at[shard] = math.inf
+                self._sending.spawn(self._take_from(shard))
+
+    def expect(self, id: str) -> None:
+        """This generation has just queued a webhook, which needn't wait for its quiet shard's turn."""
+        if self._ask_at[shard := self._store.shard_of(id)] < math.inf:
+            self._ask_at[shard] = 0
+
+    async def _take_from(self, shard: Shard) -> None:
+        # The shards are asked side by side, and none knows what the others are giving.
+        most, more, quiet = math.ceil(_TAKEN_AT_ONCE / len(self._store.shards)), True, True
+        try:
+            while more:
+                free = _AT_ONCE - self._in_flight.total()
+                deliveries, more = await webhooks.take_due(
+                    shard, most=most, free=free, in_flight=+self._in_flight, lease_ms=_LEASE_MS
+                )
+                for delivery in deliveries:
+                    self._in_flight[delivery.tenant] += 1
+                    self._sending.spawn(self._deliver(delivery))
+                    quiet = False
+        finally:
+            # Whole seconds, so that the quiet shards share a wake-up and a round trip.
+            self._ask_at[shard] = math.floor(time.monotonic()) + 1 if quiet else 0
 
     async def _deliver(self, delivery: Delivery) -> None:
         try:

@@ -1,8 +1,9 @@
-"""Find Redis and open connections to it: `redis://`, `rediss://` or `sentinel://`."""
+"""Find Redis and open connections to it: `redis://` or `sentinel://`, each with an `s` added for TLS."""
 
 import asyncio
+import ssl
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Any, Self, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
 from weakref import WeakSet
 
@@ -10,6 +11,7 @@ import hiredis
 from redis.asyncio import Connection, ConnectionPool, Sentinel, SSLConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.exceptions import RedisError
 
 from tidewire.errors import SetupError
@@ -19,9 +21,24 @@ CONNECT_TIMEOUT_S = 2
 CONNECTION_ERRORS = (RedisError, OSError, TimeoutError, hiredis.ProtocolError)
 
 
+def is_sentinel_url(url: str) -> bool:
+    return url.startswith(("sentinel://", "sentinels://"))
+
+
+def tls_options(url: str) -> dict[str, Any]:
+    """The `ssl_` options in any URL's query, as redis-py reads them."""
+    try:
+        given = parse_url(f"rediss://?{url.partition('?')[2]}")  # type: ignore[no-untyped-call]
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+    return {"ssl_cert_reqs": ssl.CERT_REQUIRED} | {
+        name: given[name] for name in given if name.startswith("ssl_")
+    }
+
+
 @dataclass(frozen=True)
 class SentinelUrl:
-    """sentinel://[user:password@]host:port,host:port/MASTER[/db][?sentinel_password=...]"""
+    """sentinel[s]://[user:password@]host:port,host:port/MASTER[/db][?sentinel_password=...]"""
 
     sentinels: list[tuple[str, int]]
     master: str
@@ -29,10 +46,17 @@ class SentinelUrl:
     username: str | None
     password: str | None
     sentinel_password: str | None
+    tls: dict[str, Any] | None  # for the Sentinels and the master alike
+
+    @property
+    def sentinel_options(self) -> dict[str, Any]:
+        """How redis-py is to connect to the Sentinels."""
+        options = {"password": self.sentinel_password, "socket_timeout": 0.5, "socket_connect_timeout": 0.5}
+        return options | ({"ssl": True, **self.tls} if self.tls else {})
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        address, _, query = url.removeprefix("sentinel://").partition("?")
+        address, _, query = url.partition("://")[2].partition("?")
         login, _, address = address.rpartition("@")
         hosts, *path = address.split("/")
         username, _, password = login.partition(":")
@@ -43,7 +67,8 @@ class SentinelUrl:
         except (ValueError, IndexError):
             raise SetupError(f"A Sentinel URL has the form {cls.__doc__}") from None
         secret = dict(parse_qsl(query)).get("sentinel_password")
-        return cls(sentinels, master, db, unquote(username) or None, unquote(password) or None, secret)
+        tls = tls_options(url) if url.startswith("sentinels://") else None
+        return cls(sentinels, master, db, unquote(username) or None, unquote(password) or None, secret, tls)
 
 
 class Endpoint:
@@ -51,14 +76,12 @@ class Endpoint:
 
     def __init__(self, url: str) -> None:
         self._wires: WeakSet[Wire] = WeakSet()
-        self._sentinel = SentinelUrl.parse(url) if url.startswith("sentinel://") else None
+        self._sentinel = SentinelUrl.parse(url) if is_sentinel_url(url) else None
         self._master: tuple[str, int] | None = None
         if found := self._sentinel:
-            self._target = Connection(db=found.db, username=found.username, password=found.password)
-            asking = {
-                "password": found.sentinel_password,
-                "socket_timeout": 0.5,
-                "socket_connect_timeout": 0.5,
+            login = {"db": found.db, "username": found.username, "password": found.password}
+            self._target = _target_of("rediss://" if found.tls else "redis://", **login | (found.tls or {}))
+            asking = found.sentinel_options | {
                 "protocol": 2,
                 "retry": Retry(NoBackoff(), 0),
                 "driver_info": None,
@@ -68,7 +91,8 @@ class Endpoint:
             self._target = _target_of(url)
 
     async def connect(self) -> Wire:
-        await self.follow_master()
+        if (problem := await self.follow_master()) and self._master is None:
+            raise ConnectionError(problem)
         target = self._target
         host, port = self._master or (target.host, target.port)
         tls = target.ssl_context.get() if isinstance(target, SSLConnection) else None
@@ -94,26 +118,29 @@ class Endpoint:
             if isinstance(reply, hiredis.ReplyError):
                 raise ConnectionError(str(reply))
 
-    async def follow_master(self) -> None:
-        """Leave a deposed master at once: it goes on taking writes that will be thrown away."""
+    async def follow_master(self) -> str | None:
+        """Leave a deposed master at once: it goes on taking writes that will be thrown away.
+
+        If no Sentinel names a master, the last one is kept, and this returns why.
+        """
         if self._sentinel is None:
-            return
+            return None
         try:
             master = await self._sentinels.discover_master(self._sentinel.master)
-        except RedisError:
-            if self._master is None:
-                raise
-            return
+        except RedisError as error:
+            # Before its cause, redis-py's message lists every setting of each connection.
+            return f"no Sentinel names the master {self._sentinel.master}: {str(error).rpartition('> - ')[2]}"
         if master != self._master:
             self._master = master
             for wire in list(self._wires):
                 wire.close()
+        return None
 
 
-def _target_of(url: str) -> Connection:
+def _target_of(url: str, **options: Any) -> Connection:
     """The URL's settings, in a connection of redis-py's that is never opened."""
     try:
-        target = ConnectionPool.from_url(url).make_connection()  # type: ignore[no-untyped-call]
+        target = ConnectionPool.from_url(url, **options).make_connection()  # type: ignore[no-untyped-call]
         if isinstance(target, SSLConnection):
             target.ssl_context.get()
     except (ValueError, TypeError, OSError, RedisError) as error:
