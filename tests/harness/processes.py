@@ -135,7 +135,7 @@ class Redis(Process):
     def __init__(self, folder, *flags, name="redis"):
         port, self.data = free_port(), folder / name
         self.data.mkdir()
-        server = shutil.which("redis-server") or shutil.which("valkey-server")
+        server = os.environ.get("TEST_REDIS_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
         durable = [
             "--appendonly",
             "yes",
