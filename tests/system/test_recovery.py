@@ -7,7 +7,8 @@ import pytest
 
 from tests.harness.processes import eventually
 from tests.harness.system import NEW_MODEL, OLD_MODEL, request
-from tests.system.test_streams import END, START, TEXT, run_watched, side_by_side, sse
+from tests.harness.viewers import run_watched
+from tests.system.streams import END, START, TEXT, side_by_side, sse
 from tidewire.protocol.events import block_start, block_stop
 
 BREAK = {"kind": "cut", "after_deltas": 3}

@@ -2,9 +2,9 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from tidewire.protocol.jsonio import Json
 from tidewire_core.control.metrics import SHORT_BUCKETS
-from tidewire_core.generation.usage import TOKEN_FIELDS
+from tidewire_core.generation.attempts import Attempt
+from tidewire_core.generation.charges import TOKEN_FIELDS
 
 SLOTS = Gauge("tidewire_slots", "Generations that this worker may run at once")
 SLOTS_IN_USE = Gauge("tidewire_slots_in_use", "Generations that this worker is running")
@@ -24,8 +24,8 @@ TOKENS = Counter("tidewire_tokens", "Tokens used", ["kind"])
 WEBHOOK_TRIES = Counter("tidewire_webhook_tries", "Webhook requests, by the state that they left", ["state"])
 
 
-def count_attempt(attempt: Json) -> None:
-    ATTEMPTS.labels(attempt["outcome"]).inc()
+def count_attempt(attempt: Attempt) -> None:
+    ATTEMPTS.labels(attempt.outcome).inc()
     for name in TOKEN_FIELDS:
-        if count := attempt["usage"][name]:
+        if count := sum(getattr(charge, name) for charge in attempt.charges):
             TOKENS.labels(name.removesuffix("_tokens")).inc(count)

@@ -7,6 +7,7 @@ import math
 import structlog
 
 from tidewire.errors import Unavailable
+from tidewire_core.control import archiver
 from tidewire_core.control import metrics as shared_metrics
 from tidewire_core.control.generations import Generations
 from tidewire_core.control.sweeper import Sweeper
@@ -17,11 +18,17 @@ from tidewire_core.store import channels, claims, workers
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.batches.pump import BatchPump
+from tidewire_worker.frames.clock import WindowClock
+from tidewire_worker.frames.hold import Hold
 from tidewire_worker.frames.outbox import Outbox
-from tidewire_worker.frames.windows import WindowClock
+from tidewire_worker.frames.repair import Repairs
+from tidewire_worker.frames.window import Window
 from tidewire_worker.frames.writer import Writer
-from tidewire_worker.generation.run import Run, Services
+from tidewire_worker.generation.run import Run
+from tidewire_worker.generation.turns import Services
 from tidewire_worker.tools.toolbox import Toolbox
+from tidewire_worker.upstreams.errands import Errands
+from tidewire_worker.upstreams.router import Router
 from tidewire_worker.upstreams.upstream import Upstream
 from tidewire_worker.webhooks.delivery import Webhooks
 
@@ -49,16 +56,18 @@ class Runtime:
         self._store = store
         self._settings = store.settings
         self._tasks = Tasks()
-        self._services = Services(store, Generations(store), Upstream(store.settings), toolbox, self._tasks)
+        self._services = Services(store, Generations(store), Router(store.settings), toolbox)
         self._limits = slot_limits(concurrency, priorities)
         self._priorities = priorities
         self._clocks = {
             "interactive": WindowClock(store.settings.window_ms / 1000),
             "background": WindowClock(BACKGROUND_WINDOW_S),
         }
-        self._writer = Writer(store, self._name, self._tasks)
+        self._repairs = Repairs(store, self._name, self._tasks)
+        self._writer = Writer(store, self._repairs)
         self._webhooks = Webhooks(store)
-        self._batches = BatchPump(store, self._services.upstream)
+        self._batches = BatchPump(store, Upstream(store.settings))
+        self._errands = Errands(store, self._services.router)
         self._runs: dict[str, Run] = {}
         self._hurry = asyncio.Event()
         self._claiming = 0
@@ -66,6 +75,7 @@ class Runtime:
 
     async def start(self, address: Address) -> None:
         tasks, store = self._tasks, self._store
+        await self._services.generations.open()
         shared_metrics.serve(address, store, tasks)
         metrics.SLOTS.set(self._limits["slots"])
         metrics.SLOTS_IN_USE.set_function(lambda: len(self._runs))
@@ -75,7 +85,9 @@ class Runtime:
         tasks.repeat(self._writer.write, 0)
         tasks.repeat(self._heartbeat, 1)
         tasks.repeat(memory.tidy, 0)
-        Sweeper(store, tasks, self._writer.check_results).start()
+        Sweeper(store, tasks, self._repairs.check_results).start()
+        archiver.start(self._services.generations, tasks)
+        tasks.repeat(self._errands.take_next, 0)
         if self._settings.webhook_secret:
             tasks.repeat(self._webhooks.send_due, 0.25)
         if "batch" in self._priorities:
@@ -107,12 +119,13 @@ class Runtime:
         claim = await self._claim(id)
         if claim is None or self._closed:
             return
-        box = Outbox(claim, claim.record.state(), self._clocks[claim.record.plan.priority], self._writer.mark)
+        box = Outbox(Hold(claim), claim.record.state(), self._writer.mark_due)
+        window = Window(self._clocks[claim.record.plan.priority], box.state, box)
         if not claim.seq:
             box.start_over(claim)
         if stale := self._runs.get(id):
-            stale.box.abandon()
-        run = self._runs[id] = Run(self._services, box)
+            stale.box.hold.abandon()
+        run = self._runs[id] = Run(self._services, box, window)
         try:
             await run.finish()
         finally:
@@ -124,23 +137,23 @@ class Runtime:
             run.cancel()
 
     async def _heartbeat(self) -> None:
-        boxes = {run.box.claim.token: run.box for run in self._runs.values()}
-        held = {token: box.claim.record.id for token, box in boxes.items()}
+        boxes = {run.box.hold.claim.token: run.box for run in self._runs.values()}
+        held = {token: box.hold.claim.record.id for token, box in boxes.items()}
         limits = self._limits if self._consuming and not self._stopping else self._limits | {"slots": 0}
         capacity = workers.Capacity(max_bytes=self._settings.max_prompt_bytes_held, **limits)
         renewal = await workers.heartbeat(self._store, self._name, capacity, held)
         for token in renewal.lost:
             box = boxes[token]
-            if box.claim.token == token and box.then is None:
-                self._writer.reclaim(box)
+            if box.hold.claim.token == token and not box.concluded:
+                self._repairs.reclaim(box)
         for id in renewal.cancelled:
             self._cancel(id)
-        self._writer.forget_old_results()
+        self._repairs.forget_old_results()
         if not renewal.has_routing:
             await self._publish_routing()
 
     async def _publish_routing(self) -> None:
-        await workers.publish_routing(self._store, self._services.upstream.routing)
+        await workers.publish_routing(self._store, self._services.router.routing)
 
     def hurry(self) -> None:
         """Cut the grace period short."""
@@ -158,12 +171,13 @@ class Runtime:
             run.hand_over()
         await self._until_idle(_HANDOVER_S)
         for run in self._runs.values():
-            run.box.abandon()
+            run.box.hold.abandon()
         await self._until_idle(1)
         await self._tasks.close()
         with contextlib.suppress(Unavailable):
             await workers.goodbye(self._store, self._name)
-        for part in (self._batches, self._webhooks, self._services.upstream, self._services.toolbox):
+        services = self._services
+        for part in (self._batches, self._webhooks, self._errands, services.router, services.toolbox):
             await part.close()
 
     async def _until_idle(self, limit_s: float) -> None:

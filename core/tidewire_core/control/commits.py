@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from tidewire.protocol.events import merge, paginate
 from tidewire_core.generation import cursors
-from tidewire_core.generation.recovery import End, Policy, Retry
+from tidewire_core.generation.estimates import tokens_of_bytes
+from tidewire_core.generation.recovery import End, Policy, Sequel, Wait
 from tidewire_core.generation.state import State
+from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.claims import Claim
-from tidewire_core.store.commits import Commit, Finish, Overload, Release
+from tidewire_core.store.commits import Commit, Finish, Overload, Pause, Release
+from tidewire_core.store.creating import Seed
 from tidewire_core.store.records import Record
 
 # Past its backoff, a retry may wait this long for a slot even when its budget has run out.
@@ -19,20 +22,38 @@ _RETRY_SLACK_S = 10
 def policy_of(record: Record, settings: Settings) -> Policy:
     plan = record.plan
     interactive = plan.priority == "interactive"
+    # Media costs far fewer tokens than its bytes suggest, and the reservation, if any, allows for that.
+    prompt_tokens = tokens_of_bytes(plan.bytes + plan.history_bytes)
     return Policy(
         on_interrupt=record.options["on_interrupt"],
         budget_s=settings.retry_budget_s if interactive else settings.background_retry_budget_s,
-        prompt_bytes=plan.bytes,
+        prompt_tokens=min(prompt_tokens, plan.reserve or prompt_tokens),
         uses_mcp=plan.mcp,
         never_reset=plan.passthrough,
     )
 
 
+def seed_for_retry(record: Record) -> Seed | None:
+    """What a retry of this generation starts with. None if no tool ran, so that it can start afresh."""
+    if (state := record.state().for_retry(record.id)) is None:
+        return None
+    return Seed(state.dump(with_turns=True), state.take_parts(), paginate(state.turn_events()))
+
+
 def prepare_commit(
-    claim: Claim, state: State, then: Retry | End | None, overloads: Sequence[Overload] = ()
+    claim: Claim,
+    state: State,
+    then: Sequel | None,
+    overloads: Sequence[Overload] = (),
+    *,
+    settings: Settings | None = None,
 ) -> Commit:
-    """Take the state's pending events. Afterwards the claim is kept, or released for a retry, or ended."""
-    events, state.pending = state.pending, []
+    """Take all that the state has yet to write. With no `then`, the claim is kept afterwards."""
+    if settings:
+        state.price(prices_of(settings).priced)
+    events = state.take_events()
+    if isinstance(then, Wait):  # Only now, so that no viewer is asked before an answer can be taken.
+        events += state.waiting_events()
     pages, seq = paginate(merge(events)), claim.seq
     claim.revision += 1
     if claim.seq is not None and pages:
@@ -45,24 +66,38 @@ def prepare_commit(
         seq=seq,
         state=state.dump(with_turns=then is not None),
         pages=pages,
+        parts=state.take_parts(),
         charges=state.charges(),
         overloads=overloads,
         then=_sequel(claim, state, then) if then else None,
     )
 
 
-def _sequel(claim: Claim, state: State, then: Retry | End) -> Release | Finish:
+def _sequel(claim: Claim, state: State, then: Sequel) -> Release | Pause | Finish:
     if isinstance(then, End):
         stop_reason = state.fold.drafts[-1].fields.get("stop_reason") if then.status == "completed" else None
         return Finish(usage=state.usage, status=then.status, stop_reason=stop_reason, error=then.error)
+    if isinstance(then, Wait):
+        return _pause(state, claim.record.options["action_timeout"])
     wait_s, error = claim.record.plan.deadline_ms / 1000, None
     if state.failures:
         wait_s = max(state.retry_until - time.time(), then.delay_s + _RETRY_SLACK_S)
-        error = state.attempts[-1].get("error")
+        error = state.attempts[-1].error
     return Release(
         usage=state.usage,
         delay_ms=int(then.delay_s * 1000),
         wait_ms=int(wait_s * 1000),
         crashes=state.crashes,
         error=error,
+    )
+
+
+def _pause(state: State, timeout_s: float) -> Pause:
+    message = f"Nobody answered its waiting tool calls within {timeout_s:g} seconds (action_timeout)."
+    return Pause(
+        usage=state.usage,
+        keys=[call.key for call in state.calls if call.waiting],
+        wait_ms=int(timeout_s * 1000),
+        error={"type": "timeout_error", "message": message},
+        pending_calls=state.pending_calls(),
     )

@@ -7,8 +7,9 @@ from typing import Literal
 import structlog
 
 from tidewire_core.control.commits import policy_of, prepare_commit
-from tidewire_core.generation.recovery import End, Failure, Retry, recover
+from tidewire_core.generation.recovery import End, Failure, Retry, cancelled, failed, recover
 from tidewire_core.store import claims, commits, ending, logs
+from tidewire_core.store.library import LEASE_S
 from tidewire_core.store.store import Store
 
 log = structlog.get_logger()
@@ -17,9 +18,7 @@ log = structlog.get_logger()
 CANCEL_PATIENCE_S = 2
 
 _WORKER_LOST = Failure("crash", "worker_lost_error", "The worker running this generation stopped responding.")
-_LOG_LOST = End(
-    "failed", {"type": "api_error", "message": "Redis lost this generation's output. Turn off eviction."}
-)
+_LOG_LOST = failed("api_error", "Redis lost this generation's output. Turn off eviction.")
 
 
 async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) -> None:
@@ -27,20 +26,22 @@ async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) 
     claim = await claims.seize(store, id, claims.new_token(), reason)
     if claim is None:
         return
-    state, fold = claim.record.state(), await logs.fold_log(store, id)
+    record, now = claim.record, time.time()
+    state, fold = record.state(), await logs.fold_log(store, id)
+    policy = policy_of(record, store.settings)
+    if attempt := state.open_attempt:  # The stream stopped with its worker, about a lease's length ago.
+        attempt.tally.stop_thinking(now - LEASE_S if reason == "lapsed" else now)
     then: Retry | End
     if fold is None:
-        state.close_attempt("interrupted")
-        state.pending, then = state.replay(claim.record.options.get("display"), started=True), _LOG_LOST
-    elif claim.record.cancelling:
-        state.fold, then = fold, End("cancelled")
-        state.close_attempt("cancelled", prompt_bytes=claim.record.plan.bytes)
+        state.close_attempt("interrupted", now, prompt_tokens=policy.prompt_tokens, cut_short=True)
+        state.pending, then = state.replay(record.options.get("display"), started=True), _LOG_LOST
+    elif record.cancelling:
+        state.fold = fold
+        then = cancelled(state, policy, now)
     else:
         state.fold = fold
-        then = recover(
-            state, _WORKER_LOST, policy_of(claim.record, store.settings), time.time(), alone=claim.alone
-        )
-    await commits.send(store, prepare_commit(claim, state, then))
+        then = recover(state, _WORKER_LOST, policy, now, alone=claim.alone)
+    await commits.send(store, prepare_commit(claim, state, then, settings=store.settings))
     log.warning("generation taken over", generation=id, reason=reason, requeued=isinstance(then, Retry))
 
 

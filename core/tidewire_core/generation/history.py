@@ -1,87 +1,138 @@
-"""Turn a generation's messages into turns that the Messages API accepts back."""
+"""Turn a generation's messages into turns that the Messages API accepts back. No I/O."""
 
-from tidewire.protocol.fold import UNUSABLE_MARKS, Draft, without
+from collections.abc import Container, Sequence
+
+from tidewire.protocol.fold import UNUSABLE_MARKS, Block, Draft, without
 from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.calls import Call, tool_result
 
 CUT_NOTE = "[This answer was interrupted before it was finished.]"
 NOT_RUN = "The tool was not run: the generation ended first."
 OUTCOME_UNKNOWN = "The tool was interrupted, and its outcome is unknown. It may or may not have taken effect."
 
 THINKING = ("thinking", "redacted_thinking")
-_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
-def tool_result(tool_use_id: str, content: object, *, is_error: bool = False) -> Json:
-    result = {"type": "tool_result", "tool_use_id": tool_use_id, "content": content}
-    return {**result, "is_error": True} if is_error else result
+def is_paused(draft: Draft) -> bool:
+    return draft.stopped and draft.fields.get("stop_reason") == "pause_turn"
 
 
 def client_calls(draft: Draft) -> list[Json]:
-    """The tool calls that a message stopped for. One cut off by any other stop is no call."""
-    if not draft.stopped or draft.fields.get("stop_reason") != "tool_use":
-        return []
-    return [block.build() for block in draft.ordered() if block.fields["type"] == "tool_use"]
+    """The tool calls that a message stopped for. Those of a model that then declined don't count."""
+    _, served = _split_at_fallback(draft)
+    blocks = (block.build() for block in served if block.fields["type"] == "tool_use")
+    return [block for block in blocks if _is_call(block, draft)]
 
 
-def history(drafts: list[Draft], calls: list[Json], *, completed: bool) -> list[Json]:
+def with_calls(draft: Draft, turn: int, calls: Sequence[Call]) -> list[tuple[Json, Call | None]]:
+    """Each of a turn's `client_calls`, with the call that has been made for it, if any."""
+    made = [call for call in calls if call.turn == turn]
+    return [
+        (block, next((call for call in made if call.is_for(position, block)), None))
+        for position, block in enumerate(client_calls(draft))
+    ]
+
+
+def history(
+    drafts: Sequence[Draft],
+    calls: Sequence[Call],
+    *,
+    completed: bool,
+    answered: Container[str] = (),
+    resumption: bool = False,
+    thinking_from: int = 0,
+) -> list[Json]:
     """The turns to append to the next request.
 
-    Unless the generation `completed`, nobody will answer its open calls, so they are settled here.
+    Unless the generation `completed`, nobody will answer its open calls, so they are settled here, apart
+    from those that the next message has `answered`. With `resumption`, the API wants back what a declining
+    model wrote. Thinking is left out of the turns before `thinking_from`.
     """
-    goes_on = (
-        completed and bool(drafts) and drafts[-1].fields.get("stop_reason") in ("tool_use", "pause_turn")
-    )
-    answered = {str(block.fields.get("tool_use_id")) for draft in drafts for block in draft.blocks.values()}
+    goes_on = completed and bool(drafts) and bool(is_paused(drafts[-1]) or client_calls(drafts[-1]))
+    contents = [_sendable(draft, resumption) for draft in drafts]
+    with_result = {str(block.get("tool_use_id")) for content in contents for block in content}
     turns: list[Json] = []
-    for number, draft in enumerate(drafts):
-        content = [
-            block
-            for block in _sendable(draft)
-            if goes_on or block["type"] not in _SERVER_CALLS or block.get("id") in answered
-        ]
-        if turns and turns[-1]["role"] == "assistant":  # a paused turn and its sequel are one turn
+    for number, (draft, content) in enumerate(zip(drafts, contents, strict=True)):
+        if not goes_on:
+            content = [b for b in content if b["type"] not in SERVER_CALLS or str(b.get("id")) in with_result]
+        if number < thinking_from:
+            content = [block for block in content if block["type"] not in THINKING]
+        if turns and turns[-1]["role"] == "assistant":  # A paused turn and its sequel are one turn.
             content = turns.pop()["content"] + content
-        while content and content[-1]["type"] in THINKING and not (goes_on and draft.stopped):
+        has_sequel = is_paused(draft) and (goes_on or number + 1 < len(drafts))
+        while content and content[-1]["type"] in THINKING and not has_sequel:
             content.pop()
         if content and not draft.stopped:
             content.append({"type": "text", "text": CUT_NOTE})
         if content:
             turns.append({"role": "assistant", "content": content})
-        if results := _results([call for call in calls if call["turn"] == number], draft, completed):
+        results = []
+        for block, call in with_calls(draft, number, calls):
+            if call and (result := call.result):
+                results.append(tool_result(block["id"], result.content, is_error=result.is_error))
+            elif not completed and block["id"] not in answered:
+                note = OUTCOME_UNKNOWN if call and call.started else NOT_RUN
+                results.append(tool_result(block["id"], note, is_error=True))
+        if results:
             turns.append({"role": "user", "content": results})
     return turns
 
 
-def _sendable(draft: Draft) -> list[Json]:
-    keeps_calls = bool(client_calls(draft))
-    content: list[Json] = []
-    for source in draft.ordered():
+def _split_at_fallback(draft: Draft) -> tuple[list[Block], list[Block]]:
+    """The blocks of models that declined, and those from the last `fallback` block on."""
+    blocks = draft.ordered()
+    at = max((number for number, block in enumerate(blocks) if block.fields["type"] == "fallback"), default=0)
+    return blocks[:at], blocks[at:]
+
+
+def _is_call(block: Json, draft: Draft) -> bool:
+    """Some gateways end a turn of calls with `end_turn`. Any other stop has cut the call off."""
+    if not (draft.stopped and isinstance(block.get("id"), str) and isinstance(block.get("name"), str)):
+        return False
+    stop_reason = draft.fields.get("stop_reason")
+    return stop_reason == "tool_use" or (stop_reason == "end_turn" and not block.get("incomplete"))
+
+
+def _sendable(draft: Draft, resumption: bool) -> list[Json]:
+    if draft.fields.get("stop_reason") == "refusal":
+        return []
+    declined, served = _split_at_fallback(draft)
+    content = [block.build() for block in declined]
+    if not resumption:
+        content = _left_by_a_declining_model(content)
+    content = [block for block in content if not block.get("incomplete")]
+    for source in served:
         block = source.build()
-        kind = block["type"]
-        if kind == "text":
-            if block["text"].strip():
-                content.append(block)
-            elif content and content[-1]["type"] == "text":  # the API refuses a blank block
-                content[-1]["text"] += block["text"]
-        elif kind == "tool_use":
-            if keeps_calls:
-                content.append(without(block, UNUSABLE_MARKS))
-        elif not (
-            source.open or block.get("incomplete") or (kind == "thinking" and not block.get("signature"))
-        ):
+        if block["type"] == "tool_use":
+            if _is_call(block, draft):
+                input = block.get("input")
+                content.append(
+                    without(block, UNUSABLE_MARKS) | {"input": input if type(input) is dict else {}}
+                )
+        elif block["type"] == "text" or not (source.open or block.get("incomplete")):
             content.append(block)
+    return _without_blank_text(content)
+
+
+def _left_by_a_declining_model(blocks: list[Json]) -> list[Json]:
+    """The next model can build on its text and its finished server calls, but on nothing else."""
+    with_result = {str(block["tool_use_id"]) for block in blocks if "tool_use_id" in block}
+    return [
+        block
+        for block in blocks
+        if block["type"] in ("text", "fallback", "compaction")
+        or "tool_use_id" in block
+        or (block["type"] in SERVER_CALLS and str(block.get("id")) in with_result)
+    ]
+
+
+def _without_blank_text(blocks: list[Json]) -> list[Json]:
+    """The API refuses a blank text block, so its whitespace joins the text before it."""
+    content: list[Json] = []
+    for block in blocks:
+        if block["type"] != "text" or block["text"].strip():
+            content.append(block)
+        elif content and content[-1]["type"] == "text":
+            content[-1]["text"] += block["text"]
     return content
-
-
-def _results(calls: list[Json], draft: Draft, completed: bool) -> list[Json]:
-    started = {call["tool_use_id"]: call for call in calls}
-    results = []
-    for block in client_calls(draft):
-        call = started.get(block.get("id"))
-        if call and "result" in call:
-            results.append(call["result"])
-        elif not completed:
-            results.append(
-                tool_result(block.get("id", ""), OUTCOME_UNKNOWN if call else NOT_RUN, is_error=True)
-            )
-    return results

@@ -11,6 +11,8 @@ from typing import Literal
 from tidewire.protocol.events import block_stop
 from tidewire.protocol.fold import Draft, text_of
 from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.attempts import Attempt, Outcome
+from tidewire_core.generation.history import THINKING
 from tidewire_core.generation.state import State
 from tidewire_core.generation.unfold import unfold
 
@@ -22,6 +24,8 @@ MAX_MALFORMED_RETRIES = 2
 # the next death shows which of them is to blame.
 SUSPECT_AFTER_CRASHES = 3
 
+_OUTCOMES: dict[str, Outcome] = {"crash": "interrupted", "handover": "handed_over"}
+
 
 @dataclass(slots=True)
 class Failure(Exception):
@@ -30,27 +34,32 @@ class Failure(Exception):
     refused    upstream said so, by status or `error` event: everything that it did was seen
     broken     the connection failed or timed out
     malformed  the stream made no sense
+    unjoined   the model was asked to continue an answer, and wrote something else
+    unfit      the route can't carry the request, so it was never sent
     crash      the worker died or froze
     handover   the worker is shutting down
     """
 
-    kind: Literal["refused", "broken", "malformed", "crash", "handover"]
+    kind: Literal["refused", "broken", "malformed", "unjoined", "unfit", "crash", "handover"]
     type: str
     message: str
     retryable: bool = True
     overload: bool = False
     retry_after: float | None = None
+    details: Json | None = None
 
     @property
     def detail(self) -> Json:
-        return {"type": self.type, "message": self.message}
+        """The error as it is stored."""
+        extras = {"details": self.details, "retry_after": self.retry_after}
+        return {"type": self.type, "message": self.message} | {n: v for n, v in extras.items() if v}
 
 
 @dataclass(slots=True, frozen=True)
 class Policy:
     on_interrupt: str
     budget_s: float
-    prompt_bytes: int
+    prompt_tokens: int  # an estimate, for an attempt whose input upstream didn't report
     uses_mcp: bool
     # Set where a reset can't be expressed, as on /v1/messages: any output at all is past the line.
     never_reset: bool
@@ -62,9 +71,26 @@ class Retry:
 
 
 @dataclass(slots=True, frozen=True)
+class Wait:
+    """Some calls of the last turn need a person's answer."""
+
+
+@dataclass(slots=True, frozen=True)
 class End:
     status: str
     error: Json | None = None
+
+
+Sequel = Retry | Wait | End
+
+
+def failed(type: str, message: str) -> End:
+    return End("failed", {"type": type, "message": message})
+
+
+def cancelled(state: State, policy: Policy, now: float) -> End:
+    state.close_attempt("cancelled", now, prompt_tokens=policy.prompt_tokens, cut_short=True)
+    return End("cancelled")
 
 
 def recover(
@@ -82,61 +108,65 @@ def recover(
     nothing else.
     """
     attempt, draft = state.open_attempt, state.unfinished
-    spoke = attempt is not None and _spoke(attempt, draft, policy)
-    outcome = {"crash": "interrupted", "handover": "handed_over"}.get(failure.kind, "failed")
-    paid_for = 0 if failure.kind == "refused" else policy.prompt_bytes
-    state.close_attempt(outcome, failure.detail, prompt_bytes=paid_for)
-    failed = End("failed", failure.detail)
+    cut_short = failure.kind != "refused"
+    state.close_attempt(
+        _OUTCOMES.get(failure.kind, "failed"),
+        now,
+        failure.detail,
+        prompt_tokens=policy.prompt_tokens if cut_short else 0,
+        cut_short=cut_short,
+    )
+    given_up = End("failed", failure.detail)
 
     if failure.kind == "crash":
         state.crashes += 1
         if state.crashes > SUSPECT_AFTER_CRASHES or (alone and state.crashes > MAX_RESTARTS):
             message = f"{state.crashes} workers died while running this generation, so it won't be run again."
-            return End("failed", {"type": "worker_lost_error", "message": message})
+            return failed("worker_lost_error", message)
     if attempt is None:
         return Retry(0)
+    spoke = _spoke(attempt, draft, policy)
     if not failure.retryable or (spoke and (policy.on_interrupt == "fail" or policy.never_reset)):
-        return failed
+        return given_up
     if _may_have_acted(attempt, draft, failure, policy):
         note = " An MCP tool may have been called, so the request was not repeated."
-        return End("failed", {"type": failure.type, "message": failure.message + note})
+        return End("failed", failure.detail | {"message": failure.message + note})
 
-    keep = _keepable(draft) if policy.on_interrupt == "continue" else 0
+    continues = policy.on_interrupt == "continue" and attempt.continuable and failure.kind != "unjoined"
+    keep = _keepable(draft) if continues else 0
     delay = 0.0
     if failure.kind not in ("crash", "handover"):
-        if spoke and not _spend_a_recovery(state, continuing=keep > 0):
-            return failed
+        if (spoke or failure.kind == "unjoined") and not _spend_a_recovery(state, continuing=keep > 0):
+            return given_up
         if (wait := _backoff(state, failure, policy, now, next_route)) is None:
-            return failed
+            return given_up
         delay = wait
 
-    error = failure.detail
     state.emit(
         {
             "type": "generation.retrying",
             "attempt": len(state.attempts) + 1,
             "delay_ms": round(delay * 1000),
-            "error": error,
+            "error": failure.detail,
         }
     )
     if draft:
-        if dropped := draft.build()["content"][keep:]:
-            attempt["dropped"] = dropped
+        attempt.dropped = draft.build()["content"][keep:] or None
         _trim(state, draft, keep)
     return Retry(delay)
 
 
-def _spoke(attempt: Json, draft: Draft | None, policy: Policy) -> bool:
+def _spoke(attempt: Attempt, draft: Draft | None, policy: Policy) -> bool:
     if draft is None:
         return False
-    return policy.never_reset or len(text_of([draft.build()])) > attempt.get("kept_chars", 0)
+    return policy.never_reset or len(text_of([draft.build()])) > (attempt.kept_chars or 0)
 
 
-def _may_have_acted(attempt: Json, draft: Draft | None, failure: Failure, policy: Policy) -> bool:
+def _may_have_acted(attempt: Attempt, draft: Draft | None, failure: Failure, policy: Policy) -> bool:
     if draft and any(block.fields["type"] == "mcp_tool_use" for block in draft.blocks.values()):
         return True
     # Without upstream's own word on how far it got, a call may have been made and never seen.
-    accepted = attempt["status"] == 200 or failure.kind in ("crash", "handover")
+    accepted = attempt.status == 200 or failure.kind in ("crash", "handover")
     return policy.uses_mcp and accepted and failure.kind != "refused"
 
 
@@ -153,7 +183,7 @@ def _backoff(state: State, failure: Failure, policy: Policy, now: float, next_ro
     """Seconds until the next attempt, or None when the budget is spent."""
     if not state.failures:
         state.retry_until = now + policy.budget_s
-    if next_route:
+    if next_route or failure.kind == "unjoined":
         return 0
     state.failures += 1
     left = state.retry_until - now
@@ -166,13 +196,22 @@ def _backoff(state: State, failure: Failure, policy: Policy, now: float, next_ro
 
 
 def _keepable(draft: Draft | None) -> int:
-    """How many leading blocks a continuation can build on: up to the last text before anything half done."""
-    keep = 0
+    """How many leading blocks a continuation can build on: up to the last text before anything half done.
+
+    A continuation is shown only the text. If that rests on another block, such as a search's results,
+    the model couldn't go on from it, and so nothing is kept.
+    """
+    keep, only_text = 0, True
     for number, block in enumerate(draft.ordered() if draft else (), 1):
-        if block.takes == "text_delta":
-            keep = number if keep or "".join(block.pieces).strip() else 0
-        elif block.open or block.fields["type"] == "tool_use":
+        kind = block.fields["type"]
+        if kind == "text":
+            if not only_text:
+                return 0
+            keep = number if keep or block.joined().strip() else 0
+        elif block.open or kind == "tool_use":
             break
+        elif kind not in THINKING:
+            only_text = False
     return keep
 
 

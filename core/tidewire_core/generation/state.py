@@ -1,61 +1,130 @@
 """What a generation has done so far: its messages, attempts and tool calls. No I/O.
 
-Every change to the messages is emitted, which also queues the event for viewers. So what is
-stored and what viewers fold can't drift apart.
+Every change to the messages is emitted, which also queues the event for viewers. So what is stored and
+what viewers fold can't drift apart. A tool's result can be large, so it is stored once, as a part of its
+own, and not again with each change to the rest.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
-from tidewire.protocol.events import block_delta, reset
+from tidewire.protocol.events import block_delta, merge, reset
 from tidewire.protocol.fold import Draft, Fold, text_of
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire_core.generation import usage
-from tidewire_core.generation.charges import Charge
+from tidewire_core.generation.attempts import Attempt, Outcome, Tally, output_bytes
+from tidewire_core.generation.calls import Approval, Call, Needs, Result
+from tidewire_core.generation.charges import Charge, dollars, total_cost
+from tidewire_core.generation.history import history, with_calls
 from tidewire_core.generation.unfold import unfold
 
-_STORED = ("attempts", "calls", "restarts", "continuations", "crashes", "failures", "retry_until")
+ANSWER_PART = "answer:"
+_RESULT_PART = "result:"
 
-
-def output_bytes(draft: Draft | None) -> int:
-    """The size of what the model wrote in a message, to estimate tokens from."""
-    size = 0
-    for block in draft.blocks.values() if draft else ():
-        if block.takes:
-            size += len("".join(block.pieces).encode(errors="replace"))
-            size += len(dumps(block.fields["input"])) if block.fields.get("input") else 0
-    return size
+_PLAIN_FIELDS = (
+    "restarts",
+    "continuations",
+    "crashes",
+    "failures",
+    "retry_until",
+    "set_aside",
+    "inherited_turns",
+    "resumption",
+    "prompt_bytes",
+    "thinking_from",
+)
 
 
 @dataclass(slots=True)
 class State:
     fold: Fold = field(default_factory=Fold)
-    pending: list[Json] = field(default_factory=list)
-    attempts: list[Json] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
+    pending: list[Json] = field(default_factory=list)  # events that have yet to be written
+    attempts: list[Attempt] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
     restarts: int = 0
     continuations: int = 0
     crashes: int = 0
-    failures: int = 0
-    retry_until: float = 0
+    failures: int = 0  # in a row, with no text between them
+    retry_until: float = 0  # when those failures will have used up the time for retries
+    set_aside: list[list[str]] = field(default_factory=list)  # each upstream and model that refused it
+    inherited_turns: int = 0  # the turns that a retry took over from the generation before it
+    resumption: bool = False  # whether its request turns on the API's `resumption`
+    prompt_bytes: int = 0  # the size of its request together with the turns that it follows
+    thinking_from: int = 0  # the thinking of earlier turns was signed for a prompt that has since changed
+    _written_parts: set[str] = field(default_factory=set)
+    _unpriced: list[Attempt] = field(default_factory=list)
+
+    # Storing
 
     @classmethod
     def load(cls, stored: bytes | None, parts: Mapping[str, bytes] | None = None) -> Self:
-        values = loads(stored) if stored else {}
-        turns = values.pop("turns", [])
-        state = cls(**values)
-        state.fold.drafts = [
-            Draft(turn["message"], turn.get("open", ()), stopped=not turn.get("unfinished")) for turn in turns
-        ]
+        values, parts = loads(stored) if stored else {}, parts or {}
+        state = cls(**{name: values[name] for name in _PLAIN_FIELDS if name in values})
+        state.attempts = [Attempt.load(attempt) for attempt in values.get("attempts", ())]
+        state.calls = [Call.load(call, number) for number, call in enumerate(values.get("calls", ()))]
+        state.fold.drafts = [_load_turn(turn) for turn in values.get("turns", ())]
+        state._written_parts = set(parts)
+        for call in state.calls:
+            if output := parts.get(_RESULT_PART + call.key):
+                call.output = Result(**loads(output))
+            if answer := parts.get(ANSWER_PART + call.key):
+                call.answer = (Approval if call.needs == "approval" else Result)(**loads(answer))
         return state
 
     def dump(self, *, with_turns: bool) -> bytes:
         """While a generation runs, its log holds the messages, and they are left out here."""
-        values = {name: value for name in _STORED if (value := getattr(self, name))}
+        values = {name: value for name in _PLAIN_FIELDS if (value := getattr(self, name))}
+        values["attempts"] = [attempt.dump() for attempt in self.attempts]
+        if self.calls:
+            values["calls"] = [call.dump() for call in self.calls]
         if with_turns:
-            values["turns"] = [_stored_turn(draft) for draft in self.fold.drafts]
+            values["turns"] = [_dump_turn(draft) for draft in self.fold.drafts]
         return dumps(values)
+
+    def take_parts(self) -> dict[str, bytes]:
+        """The parts that have yet to be written."""
+        parts = {}
+        for call in self.calls:
+            for name, value in (
+                (_RESULT_PART + call.key, call.output),
+                (ANSWER_PART + call.key, call.answer),
+            ):
+                if value and name not in self._written_parts:
+                    parts[name] = dumps(asdict(value))
+        self._written_parts.update(parts)
+        return parts
+
+    def take_events(self) -> list[Json]:
+        events, self.pending = self.pending, []
+        return events
+
+    def merge_pending(self) -> int:
+        """Join the pending deltas, to save memory. Returns how many events are left."""
+        self.pending = merge(self.pending)
+        return len(self.pending)
+
+    def write_again(self, display: object) -> None:
+        """Redis has lost some of what was written, so queue all of it again, behind a reset."""
+        self.pending = [reset(0), *self.replay(display, started=True)]
+        self._written_parts.clear()
+
+    def for_retry(self, id: str) -> "State | None":
+        """What a retry of the generation `id` starts from, so that no tool runs twice. None if none ran."""
+        calls = [call for call in self.calls if call.started or call.result]
+        turns = min(max((call.turn + 1 for call in calls), default=0), self.turns_finished)
+        if not turns:
+            return None
+        retry = State(
+            calls=[replace(call, origin=call.origin or id) for call in calls if call.turn < turns],
+            inherited_turns=turns,
+            prompt_bytes=self.prompt_bytes,
+            thinking_from=min(self.thinking_from, turns),
+        )
+        retry.fold.drafts = self.fold.drafts[:turns]
+        return retry
+
+    # Messages
 
     def emit(self, event: Json) -> None:
         self.fold.apply(event)
@@ -75,77 +144,167 @@ class State:
     def turns_finished(self) -> int:
         return len(self.fold.drafts) - (self.unfinished is not None)
 
+    @property
+    def output_bytes(self) -> int:
+        """The size of what the model and its tools have written."""
+        results = (call.result for call in self.calls)
+        return sum(map(output_bytes, self.fold.drafts)) + sum(result.size for result in results if result)
+
     def drop_unfinished(self) -> None:
         if self.unfinished:
             self.emit(reset(self.turns_finished))
+
+    def note_prompt(self, size: int) -> None:
+        """An assembled prompt changes if an earlier turn is deleted, and signatures then no longer hold."""
+        if self.prompt_bytes not in (0, size):
+            self.thinking_from = len(self.fold.drafts)
+        self.prompt_bytes = size
+
+    def history(self, *, completed: bool, turns: int | None = None) -> list[Json]:
+        """What to append to the next request, for all of its turns or only for the first `turns`."""
+        return history(
+            self.fold.drafts[:turns],
+            self.calls,
+            completed=completed,
+            resumption=self.resumption,
+            thinking_from=self.thinking_from,
+        )
 
     def replay(self, display: object, *, started: bool) -> list[Json]:
         """Everything but the end, for a viewer who starts from nothing."""
         events: list[Json] = [{"type": "generation.queued", "display": display}]
         if started:
             events.append({"type": "generation.started"})
+        return events + self.turn_events() + self.waiting_events()
+
+    def turn_events(self) -> list[Json]:
+        events = []
         for turn, draft in enumerate(self.fold.drafts):
             events += unfold(draft)
-            events += [tool_event(call) for call in self.calls if call["turn"] == turn]
+            events += [call.event() for call in self.calls if call.turn == turn and not call.waiting]
         return events
 
-    @property
-    def open_attempt(self) -> Json | None:
-        return self.attempts[-1] if self.attempts and self.attempts[-1]["outcome"] is None else None
+    # Calls
 
-    def begin_attempt(self, model: str, upstream: str) -> Json:
-        attempt = {
-            "model": model,
-            "upstream": upstream,
-            "turn": self.turns_finished,
-            "request_id": None,
-            "status": None,
-            "outcome": None,
-            "usage": usage.no_usage(),
-            # The output that earlier attempts wrote, until upstream reports this one's own count.
-            "uncounted_from": output_bytes(self.unfinished),
-        }
-        if self.unfinished:
-            attempt["kept_chars"] = len(text_of([self.unfinished.build()]))
+    def last_calls(self) -> list[tuple[Json, Call | None]]:
+        """The newest message's `tool_use` blocks, each with the call that has been made for it, if any."""
+        drafts = self.fold.drafts
+        return with_calls(drafts[-1], len(drafts) - 1, self.calls) if drafts else []
+
+    def add_call(self, position: int, block: Json, label: str, needs: Needs | None = None) -> Call:
+        call = Call(
+            number=max((call.number + 1 for call in self.calls), default=0),
+            turn=len(self.fold.drafts) - 1,
+            position=position,
+            tool_use_id=block["id"],
+            name=block["name"],
+            label=label,
+            needs=needs,
+            started=False,
+        )
+        # With a shared id, a second click on an earlier call's button would approve this one unseen.
+        while needs and any(earlier.needs and earlier.shown_id == call.shown_id for earlier in self.calls):
+            call.alias = f"{call.shown_id}-{call.number}"
+        self.calls.append(call)
+        return call
+
+    def _waiting(self) -> list[tuple[Json, Call]]:
+        if not any(call.waiting for call in self.calls):
+            return []
+        return [(block, call) for block, call in self.last_calls() if call and call.waiting]
+
+    def pending_calls(self) -> list[Json]:
+        return [
+            {
+                "tool_use_id": call.shown_id,
+                "name": call.name,
+                "label": call.label,
+                "input": block.get("input"),
+                "needs": call.needs,
+            }
+            for block, call in self._waiting()
+        ]
+
+    def waiting_events(self) -> list[Json]:
+        events = [
+            call.event() | {"needs": call.needs, "input": block.get("input")}
+            for block, call in self._waiting()
+        ]
+        return [*events, {"type": "generation.requires_action"}] if events else []
+
+    # Attempts
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    def begin_attempt(self, model: str, upstream: str, now: float = 0, *, batch: bool = False) -> Attempt:
+        attempt = Attempt(
+            model=model, upstream=upstream, turn=self.turns_finished, batch=batch, started_at=now
+        )
+        if kept := self.unfinished:
+            attempt.kept_chars = len(text_of([kept.build()]))
+            attempt.tally = Tally(bytes_before=output_bytes(kept))
         self.attempts.append(attempt)
         return attempt
 
-    def close_attempt(self, outcome: str, error: Json | None = None, *, prompt_bytes: int = 0) -> None:
-        """Settle the open attempt, estimating the tokens that upstream didn't get to report."""
+    def close_attempt(
+        self,
+        outcome: Outcome,
+        now: float = 0,
+        error: Json | None = None,
+        *,
+        prompt_tokens: int = 0,
+        cut_short: bool = False,
+    ) -> None:
+        """`prompt_tokens` is an estimate, for use if upstream reported no input."""
         if (attempt := self.open_attempt) is None:
             return
-        attempt["outcome"] = outcome
-        if error:
-            attempt["error"] = error
-        counts, uncounted_from = attempt["usage"], attempt.pop("uncounted_from", None)
-        if outcome == "completed" or uncounted_from is None:
-            return
-        guesses = {"output_tokens": usage.estimate(output_bytes(self.unfinished) - uncounted_from)}
-        if attempt["status"] == 200 and not any(counts[name] for name in usage.TOKEN_FIELDS):
-            guesses["input_tokens"] = usage.estimate(prompt_bytes)
-        if guesses := {name: guess for name, guess in guesses.items() if guess and guess >= counts[name]}:
-            counts.update(guesses, estimated=True, estimated_tokens=sum(guesses.values()))
+        draft = self.fold.drafts[attempt.turn] if attempt.turn < len(self.fold.drafts) else None
+        attempt.error = error
+        attempt.close(outcome, draft, now, prompt_tokens=prompt_tokens, cut_short=cut_short)
+        self._unpriced.append(attempt)
+        if outcome == "completed":
+            self.failures = 0
 
-    @property
-    def usage(self) -> Json:
-        return usage.total(attempt["usage"] for attempt in self.attempts)
+    def price(self, priced: Callable[[Charge, str], Charge]) -> None:
+        """Give a cost to the attempts that have just closed. Stored ones keep the cost that they have."""
+        while self._unpriced:
+            attempt = self._unpriced.pop()
+            attempt.charges = [priced(charge, attempt.upstream) for charge in attempt.charges]
 
     def charges(self) -> list[list[Charge]]:
         """What each closed attempt is billed for."""
-        return [[usage.charge(each["model"], each["usage"])] for each in self.attempts if each["outcome"]]
+        return [attempt.charges for attempt in self.attempts if attempt.outcome]
+
+    @property
+    def usage(self) -> Json:
+        return usage.total([charge for attempt in self.attempts for charge in attempt.charges_so_far()])
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The cost of its closed attempts, or None if one of them has no price."""
+        return dollars(total_cost([charge for charges in self.charges() for charge in charges]))
+
+    @property
+    def continued(self) -> bool:
+        """Whether any of its messages is the work of more than one attempt."""
+        last_of_turn = {attempt.turn: attempt for attempt in self.attempts}
+        return any(attempt.kept_chars is not None for attempt in last_of_turn.values())
+
+    @property
+    def last_status(self) -> int | None:
+        return self.attempts[-1].status if self.attempts else None
+
+    def shown_attempts(self, write_time: Callable[[float], str]) -> list[Json]:
+        return [attempt.shown(write_time) for attempt in self.attempts]
 
 
-def tool_event(call: Json) -> Json:
-    result = call.get("result")
-    state = "running" if result is None else "error" if result.get("is_error") else "done"
-    return {
-        "type": "generation.tool",
-        **{n: call[n] for n in ("name", "tool_use_id", "label")},
-        "state": state,
-    }
+def _load_turn(turn: Json) -> Draft:
+    return Draft(turn["message"], turn.get("open", ()), stopped=not turn.get("unfinished"))
 
 
-def _stored_turn(draft: Draft) -> Json:
+def _dump_turn(draft: Draft) -> Json:
     turn: Json = {"message": draft.build()}
     if still_open := [index for index, block in enumerate(draft.ordered()) if block.open]:
         turn["open"] = still_open

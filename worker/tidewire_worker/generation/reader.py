@@ -1,206 +1,152 @@
-"""Turn one response's bytes into a generation's events."""
+"""Take one response into a generation's state, and tell its window what has come. No I/O."""
 
-import re
 import time
-from collections.abc import Callable
-from functools import lru_cache
 
-import orjson
-
-from tidewire.protocol.events import block_delta, merge
-from tidewire.protocol.fold import Draft, MalformedStream
-from tidewire.protocol.jsonio import Json, dumps, parse
-from tidewire.protocol.sse import SseParser
-from tidewire_core.generation import usage
+from tidewire.protocol.fold import MalformedStream
+from tidewire.protocol.jsonio import Json
+from tidewire_core.generation.attempts import Attempt
+from tidewire_core.generation.history import THINKING
 from tidewire_core.generation.recovery import Failure
-from tidewire_worker.frames.outbox import Outbox
+from tidewire_core.generation.state import State
+from tidewire_worker.frames.window import Reading, Window
 from tidewire_worker.generation.continuation import Continuation
-from tidewire_worker.http.body import Body
-from tidewire_worker.upstreams import failures
+from tidewire_worker.generation.decoder import Decoder, malformed, plain_text
+from tidewire_worker.generation.mender import Mender
+from tidewire_worker.generation.room import Room
 
-# Shorter than this, a delta can't be nested too deeply, and it holds no number that orjson would round.
-_SHORT_DELTA_BYTES = 400
-# What the envelope of a delta takes on the wire; it doesn't count as output.
+# What the envelope of an event takes on the wire. It doesn't count as output.
 _ENVELOPE_BYTES = 100
-
-
-def _malformed(problem: str) -> Failure:
-    return Failure("malformed", "upstream_protocol_error", f"Upstream's stream is malformed: {problem}.")
-
-
-@lru_cache(maxsize=256)
-def _plain_delta(index: int, kind: str) -> re.Pattern[bytes]:
-    """One delta of this block exactly as Claude writes it, capturing its text still escaped."""
-    head = "data: " + dumps(block_delta(index, kind, "")).decode().removesuffix('"}}')
-    text = r'([^"\\]*+(?:\\.[^"\\]*+)*+)'
-    return re.compile(f'event: content_block_delta\n{re.escape(head)}{text}"}} *+}} *+\n\n'.encode())
-
-
-def _parse_event(data: bytes) -> Json:
-    try:
-        event = parse(data)
-    except ValueError:
-        raise _malformed("an event's data isn't JSON") from None
-    if not isinstance(event, dict) or not isinstance(event.get("type"), str):
-        raise _malformed("an event has no type")
-    return event
+# But this share of the wire always counts, so that a stream of empty events has an end too.
+_WIRE_SHARE = 10
 
 
 class Reader:
-    """`room` is how many more bytes of output the generation may have."""
+    """Its methods raise a Failure for an error or a malformed event, after taking all that came before it."""
 
     def __init__(
-        self,
-        box: Outbox,
-        attempt: Json,
-        body: Body,
-        room: int,
-        continuation: Continuation | None,
-        on_first_delta: Callable[[], None],
+        self, state: State, attempt: Attempt, window: Window, room: Room, continuation: Continuation | None
     ) -> None:
-        self.room = room
         self.heard = time.monotonic()
-        self._box = box
-        self._state = box.state
+        self._state = state
         self._attempt = attempt
-        self._body = body
+        self._window = window
+        self._room = room
         self._continuation = continuation
-        self._on_first_delta = on_first_delta
-        self._parser = SseParser()
+        self._decoder = Decoder()
+        self._mender = Mender(attempt.model)
         # The message's start waits here for its first content, so that a retry has nothing to take back.
         self._held: list[Json] | None = []
-        self._started = self._spoke = self._at_once = self._stopped = False
-        self._latest: tuple[int, str] | None = (
-            None  # the block and kind of the last event, if it added a piece
-        )
-        self._run: tuple[re.Pattern[bytes], int, str] | None = None
+        self._spoke = self._at_once = self._whole = False
+        self._growing: tuple[int, str] | None = None  # the block and kind of delta that are likely next
 
     def feed(self, chunk: bytes) -> bool:
-        """Returns whether the message is whole.
-
-        Raises a Failure for an error or a malformed event, after taking all that came before it.
-        """
+        """Returns whether the message is whole."""
         self.heard = time.monotonic()
-        if not (self._run and self._continue_run(chunk, *self._run)):
-            self._run = None
-            self._take_chunk(chunk)
-        if self._state.pending and not self._stopped:
-            self._box.push(at_once=self._at_once)
+        if self._growing and (text := plain_text(chunk, *self._growing)) is not None:
+            self._room.spend(max(len(text.encode()), len(chunk) // _WIRE_SHARE))
+            self._state.emit_piece(*self._growing, text)
+        else:
+            events = self._decoder.feed(chunk)
+            envelopes = chunk.count(b"data:") * _ENVELOPE_BYTES
+            self._room.spend(max(len(chunk) - envelopes, len(chunk) // _WIRE_SHARE))
+            self._take_all(events)
+            if self._decoder.done:
+                self.finish()
+        if self._state.pending and not self._whole:
+            self._window.push(at_once=self._at_once)
             self._at_once = False
-        return self._stopped
+        return self._whole
 
-    def _continue_run(self, chunk: bytes, pattern: re.Pattern[bytes], index: int, kind: str) -> bool:
-        """Nearly every window is just more deltas of one block. Those take one JSON parse between them."""
-        parts = pattern.split(chunk)
-        if any(parts[::2]):
-            return False
-        escaped = b"".join(parts[1::2])
+    def finish(self) -> None:
+        """The body has ended cleanly."""
+        if not self._decoder.done:
+            self._take_all(self._decoder.end())
+        if not self.finish_if_stopped():
+            message = "Upstream's stream ended before the answer did: it gave no stop_reason."
+            raise Failure("broken", "upstream_connection_error", message)
+
+    def finish_if_stopped(self) -> bool:
+        """No more will come. An answer that has its `stop_reason` is whole, even with no `message_stop`."""
+        if self._mender.stop_reason and not self._whole:
+            self._take_all([{"type": "message_stop"}])
+        return self._whole
+
+    def _take_all(self, events: list[Json]) -> None:
+        self._growing = None
         try:
-            text = orjson.loads(b'"%b"' % escaped)
-        except ValueError:
-            return False
-        self._spend(max(len(escaped), len(chunk) // 10))
-        self._state.emit_piece(index, kind, text)
-        return True
-
-    def _spend(self, size: int) -> None:
-        self.room -= size
-        if self.room < 0:
-            message = "The output passed the limit of TIDEWIRE_MAX_OUTPUT_BYTES."
-            raise Failure("malformed", "output_limit_error", message, retryable=False)
-
-    def _take_chunk(self, chunk: bytes) -> None:
-        events, failure = [], None
-        for data in self._parser.feed(chunk):
-            try:
-                event = orjson.loads(data) if len(data) < _SHORT_DELTA_BYTES else None
-                if event["type"] == "content_block_delta":  # type: ignore[index]
-                    events.append(event)
-                    continue
-            except (ValueError, TypeError, KeyError):
-                pass
-            try:
-                if data:
-                    events.append(_parse_event(data))
-            except Failure as problem:
-                failure = problem
-                break
-        self._spend(max(len(chunk) - len(events) * _ENVELOPE_BYTES, len(chunk) // 10))
-        try:
-            for event in merge(events):  # type: ignore[arg-type]
-                self._take(event)
-                if self._stopped:
+            for event in events:
+                for mended in self._mender.mend(event):
+                    self._take(mended)
+                if self._whole:
                     return
         except MalformedStream as problem:
-            raise _malformed(str(problem)) from None
-        if failure:
-            raise failure
-        if self._latest and self._parser.between_events and not self._continuation:
-            self._run = (_plain_delta(*self._latest), *self._latest)
+            raise malformed(str(problem)) from None
+        if self._decoder.failure:
+            raise self._decoder.take_failure()
+        if self._continuation or self._mender.renumbered or not self._decoder.between_events:
+            self._growing = None
 
     def _take(self, event: Json) -> None:
-        kind = event["type"]
-        if kind == "ping" or kind.startswith("generation."):  # only we may speak for the generation
-            return
-        if kind == "error":
-            raise failures.of_error(event.get("error"))
-        if kind == "message_start":
-            if self._started:
-                raise MalformedStream("a second message_start")
-            self._started = True
-            self._note_usage(Draft(event.get("message")).fields.get("usage"))  # type: ignore[arg-type]
-        elif not self._started and kind.startswith(("content_block_", "message_delta", "message_stop")):
-            raise MalformedStream(f"{kind} came before message_start")
-
-        if self._continuation:
-            hidden = self._continuation.hidden_bytes
-            rewritten = self._continuation.rewrite(event)
-            if "uncounted_from" in self._attempt:
-                self._attempt["uncounted_from"] -= self._continuation.hidden_bytes - hidden
-        else:
-            rewritten = [event]
-        for each in rewritten:
+        self._count(event)
+        for each in self._continuation.rewrite(event) if self._continuation else (event,):
             self._pass_on(each)
+        self._whole = event["type"] == "message_stop"
 
-        if kind == "message_delta" and isinstance(reported := event.get("usage"), dict):
-            if reported.get("output_tokens") is not None:
-                self._attempt.pop("uncounted_from", None)
-            self._note_usage(reported)
-        self._stopped = kind == "message_stop"
+    def _count(self, event: Json) -> None:
+        """Keep the attempt's tally, and have it stored, in case this worker dies."""
+        kind, tally = event["type"], self._attempt.tally
+        if kind == "message_start":
+            message = event["message"]
+            tally.report(message.get("usage"), final=bool(message.get("stop_reason")))
+        elif kind == "message_delta":
+            tally.report(event.get("usage"), final=True)
+        elif kind == "content_block_start" and _type_of(event["content_block"]) in THINKING:
+            tally.start_thinking(time.time())
+        elif kind in ("content_block_start", "content_block_stop") and tally.thinking_since:
+            tally.stop_thinking(time.time())
+        else:
+            return
+        self._window.save_soon()
 
     def _pass_on(self, event: Json) -> None:
         if self._held is not None:
-            if not self._started or _is_empty_start(event):
+            if not self._mender.started or _is_empty_start(event):
                 self._held.append(event)
                 return
             held, self._held, self._at_once = self._held, None, True
-            self._on_first_delta()
+            self._attempt.first_token_at = time.time()
             for earlier in held:
                 self._state.emit(earlier)
         self._state.emit(event)
-        self._latest = None
+        self._growing = None
         if event["type"] == "content_block_delta":
-            kind = event["delta"].get("type")
-            if kind == "text_delta" and not self._spoke and event["delta"].get("text"):
-                self._spoke = self._at_once = True
-            takes = self._state.fold.drafts[-1].blocks[event["index"]].takes
-            if takes and kind == takes and (kind != "text_delta" or self._spoke):
-                self._latest = (int(event["index"]), kind)
-            # While the first text may be next, the socket stays awake for it.
-            dozes = self._spoke or kind == "input_json_delta"
-            self._box.body = self._body if dozes else None
-            if not dozes:
-                self._body.doze(False)
+            self._note_delta(event["index"], event["delta"])
+        elif not self._spoke:
+            self._window.set_reading(Reading.ON_ARRIVAL)
 
-    def _note_usage(self, reported: object) -> None:
-        usage.report(self._attempt["usage"], reported)
-        self._box.save_soon()
+    def _note_delta(self, index: int, delta: Json) -> None:
+        kind = delta.get("type")
+        if kind == "text_delta" and not self._spoke and delta.get("text"):
+            self._spoke = self._at_once = True
+        if self._spoke or kind == "input_json_delta":
+            self._window.set_reading(Reading.EACH_WINDOW)
+        elif kind == "thinking_delta":
+            self._window.set_reading(Reading.EACH_TICK)
+        else:
+            self._window.set_reading(Reading.ON_ARRIVAL)
+            return
+        if kind and kind == self._state.fold.drafts[-1].blocks[index].takes:
+            self._growing = (index, kind)
+
+
+def _type_of(block: object) -> object:
+    return block.get("type") if isinstance(block, dict) else None
 
 
 def _is_empty_start(event: Json) -> bool:
     if event["type"] == "message_start":
         return not event["message"].get("content")
-    block = event.get("content_block")
-    if event["type"] != "content_block_start" or not isinstance(block, dict):
+    if event["type"] != "content_block_start":
         return False
-    return block.get("type") in ("text", "thinking") and not block.get(block["type"])
+    block = event["content_block"]
+    return _type_of(block) in ("text", "thinking") and not block.get(block["type"])
