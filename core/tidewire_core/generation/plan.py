@@ -47,6 +47,7 @@ class Plan:
     reserve_usd: int = 0  # the nanodollars that it holds of any limit in dollars
     unpriced: str | None = None  # one of its models that has no price
     batch_upstream: str | None = None
+    trace: str | None = None  # the W3C traceparent that its spans belong under
     sole_tenant: bool = False  # the deployment has no other tenant; set only if it runs tools
     webhook: bool = False
     unwatched: bool = False  # it is cancelled when nobody watches it

@@ -10,7 +10,7 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation import cursors
 from tidewire_core.generation.lifecycle import LIVE_STATUSES, NEXT_PHASES, STATUSES
 from tidewire_core.generation.recovery import SUSPECT_AFTER_CRASHES
-from tidewire_core.generation.state import State
+from tidewire_core.generation.state import ANSWER_PART, State
 from tidewire_core.store.keys import Keys, lua_builders
 
 FORMAT = 2
@@ -18,7 +18,6 @@ LEASE_S = 7
 ID_ALPHABET = "abcdefghijklmnopqrstuvwxyz234567"
 # Redis can lose its last writes, so a worker keeps each result for this long, to write it again.
 KEEP_ENDED_S = 60
-ANSWER_PART = "answer:"
 # The most generations that may be live in one conversation, with `on_busy: enqueue`.
 MOST_IN_LINE = 100
 # The share of Redis's maxmemory that new work may fill. The rest is for the work that is running.

@@ -14,8 +14,8 @@ from tidewire.errors import NotFound, TidewireError
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire_core.generation.lifecycle import Phase, Status
 from tidewire_core.generation.plan import ApiHeaders, Plan
-from tidewire_core.generation.state import State
-from tidewire_core.store.library import ANSWER_PART, FORMAT, ID_ALPHABET
+from tidewire_core.generation.state import ANSWER_PART, State
+from tidewire_core.store.library import FORMAT, ID_ALPHABET
 from tidewire_core.store.store import Shard, Store, as_dict
 
 ID_FORM = re.compile(r"gen_[a-z2-7]{24}")
