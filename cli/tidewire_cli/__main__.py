@@ -1,3 +1,4 @@
 from tidewire_cli.main import app
 
-app(prog_name="tidewire")
+if __name__ == "__main__":  # a child process that renders Markdown imports this module too
+    app(prog_name="tidewire")

@@ -89,8 +89,8 @@ export class Feed {
 
   opened() {
     const { subject } = this.#address;
-    const announce = subject.conversation ? true : undefined;
-    this.#connection?.send({ type: "subscribe", ...subject, token: this.token, after: this.#cursor, announce });
+    const extras = subject.conversation ? { announce: true, unfinished: this.#unfinished()?.id } : {};
+    this.#connection?.send({ type: "subscribe", ...subject, token: this.token, after: this.#cursor, ...extras });
   }
 
   /** @param {any} message */
@@ -127,12 +127,11 @@ export class Feed {
     this.#subscribed = false;
   }
 
-  /** @param {{cursor?: string, lost?: boolean}} confirmation */
-  #begin({ cursor, lost }) {
+  /** @param {{cursor?: string}} confirmation */
+  #begin({ cursor }) {
     this.#subscribed = true;
     this.#tokenFailures = 0;
     this.#cursor = cursor ?? this.#cursor;
-    if (lost) this.#lose(this.#unfinished()?.id);
     this.#sendCancels();
     if (this.#watchers.size) this.#tell((watcher) => watcher.changed());
     else this.#close();

@@ -4,6 +4,7 @@ import { Fold } from "./fold.js";
 /**
  * @typedef {object} ToolRun
  * @property {string} tool_use_id
+ * @property {string} [block_id] The id of its `tool_use` block, if that differs because upstream repeated an id.
  * @property {string} [name]
  * @property {string} label
  * @property {number} turn The index in `messages` of the message that made the call.

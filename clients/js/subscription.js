@@ -159,6 +159,7 @@ export class Subscription {
 
   /** @param {Generation} generation @param {import("./fold.js").StreamEvent[]} events */
   #update(generation, events) {
+    this.#transcript?.isMissing(generation.id).then((isMissing) => (isMissing ? this.refresh() : undefined));
     this.generations = this.#current();
     notify(this.#options.onUpdate, generation, events);
     this.#publish();

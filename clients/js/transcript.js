@@ -14,6 +14,8 @@ export class Transcript {
   #reading = Promise.resolve();
   /** A refresh that has yet to begin. It serves everyone who asks meanwhile. @type {Promise<void> | null} */
   #nextRefresh = null;
+  /** The streamed generations that a refresh has been made for. @type {Set<string>} */
+  #sought = new Set();
   #api;
   #path;
 
@@ -37,6 +39,14 @@ export class Transcript {
       else Object.assign(this, { turns, hasMore });
       this.loaded = true;
     }));
+  }
+
+  /** Whether a generation's frame calls for a refresh, as it does if its announcement was lost. @param {string} id */
+  async isMissing(id) {
+    if (this.#sought.has(id)) return false;
+    this.#sought.add(id);
+    await this.#reading;
+    return this.#indexOf(id) < 0;
   }
 
   loadEarlier() {

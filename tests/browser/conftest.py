@@ -4,6 +4,7 @@ import pytest
 import pytest_asyncio
 
 from tests.browser.helpers import launch_chromium
+from tests.browser.playground import Playground
 from tests.harness.system import System
 
 
@@ -48,3 +49,8 @@ async def new_profile(chromium):
 @pytest_asyncio.fixture(loop_scope="session")
 async def page(new_profile):
     return await (await new_profile()).new_page()
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def playground(page, api):
+    return await Playground(page, api).open()

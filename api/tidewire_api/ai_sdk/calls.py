@@ -89,7 +89,7 @@ class ToolParts:
     def take_event(self, step: int, event: Json) -> Iterator[Json]:
         """A `generation.tool` event."""
         answer_id, state = event["tool_use_id"], event["state"]
-        id = event.get("block_id", answer_id)
+        id = str(event.get("block_id", answer_id))
         if id not in self._calls and "input" in event:  # a text view hides the block, but not a call to judge
             block = {"type": "tool_use", "id": id, "name": event["name"], "input": event["input"]}
             yield from self.start(step, block)

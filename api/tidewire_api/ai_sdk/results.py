@@ -20,5 +20,5 @@ def _as_posted(content: Any) -> Any:
     """An object or an array is stored as its JSON text, which is how the model gets it."""
     if isinstance(content, str) and content.startswith(("{", "[")):
         with suppress(ValueError):
-            return loads(content)
+            return loads(content.encode())
     return content

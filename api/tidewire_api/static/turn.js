@@ -1,97 +1,91 @@
-// One question and its answer on the page, built up from the generation's events.
+// One question and its answer on the page.
 
-import { Typewriter } from "./typewriter.js";
-
-const STATUS_NOTES = { queued: "Queued…", in_progress: "Writing…", cancelled: "Stopped." };
-
-function element(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
-
-function folded(title, className) {
-  const details = element("details", "");
-  details.append(element("summary", "", title), element("div", className));
-  return details;
-}
+import { Answer } from "./answer.js";
+import { button, copyButton, element, setChildren, setText, submitOnEnter } from "./dom.js";
+import { hasPlainCause, statusNote } from "./notes.js";
 
 export class Turn {
   element = element("article", "turn");
   #question = element("p", "question");
-  #answer = element("div", "answer");
-  #note = element("span", "note");
-  #again = element("button", "again owner", "Try again");
-  #blocks = new Map();
-  #calls = new Map();
-  #simulated = false;
+  #asked = element("div", "asked");
+  #incidentList = element("ul", "incidents");
+  #note = Object.assign(element("span", "note"), { role: "status" });
+  #footer = element("footer", "");
+  #buttons;
+  #answer;
+  #actions;
+  #incidents;
+  #generation = null;
+  #isBehindAnother = false;
+  #fullError = null;
 
-  constructor(onRetry) {
-    const footer = element("footer", "");
-    this.#note.role = "status";
-    this.#again.onclick = onRetry;
-    this.#again.hidden = true;
-    footer.append(this.#note, this.#again);
-    this.element.append(this.#question, this.#answer, footer);
+  constructor(actions, incidents) {
+    this.#actions = actions;
+    this.#incidents = incidents;
+    this.#answer = new Answer(actions);
+    this.#buttons = {
+      copy: copyButton(() => this.#generation.text),
+      regenerate: button("Regenerate", "quiet owner", () => actions.regenerate(this.#generation)),
+      retry: button("Try again", "again owner", () => actions.retry(this.#generation)),
+      remove: button("Remove", "quiet owner", () => actions.remove(this.#generation)),
+    };
+    this.#asked.append(button("Edit", "quiet owner", () => this.#edit()), this.#question);
+    this.element.append(this.#asked, this.#answer.element, this.#incidentList, this.#footer);
   }
 
-  update(generation, events) {
-    for (const event of events) this.#apply(event);
-    if (generation.ended) for (const { typewriter } of this.#blocks.values()) typewriter.finish();
+  update(generation, isBehindAnother) {
+    if (generation === this.#generation && isBehindAnother === this.#isBehindAnother) return;
+    const hasJustFailed = generation.error && !this.#generation?.error;
+    this.#generation = generation;
+    this.#isBehindAnother = isBehindAnother;
     this.element.dataset.status = generation.status;
-    this.#answer.ariaBusy = String(!generation.ended);
-    this.#again.hidden = !generation.ended || generation.status === "completed";
-    const { retrying, error, status } = generation;
-    const notes = [
-      retrying ? `Trying again: ${retrying.error.message}` : (error?.message ?? STATUS_NOTES[status]),
-      this.#simulated && "Simulated answer",
-    ];
-    const note = notes.filter(Boolean).join(" · ");
-    if (note !== this.#note.textContent) this.#note.textContent = note;
+    setText(this.#question, String(generation.display?.question ?? ""));
+    this.#answer.update(generation);
+    setChildren(this.#footer, [this.#note, ...this.#fittingButtons()]);
+    this.showNotes();
+    if (hasJustFailed && !hasPlainCause(generation.error)) this.#explainFailure();
   }
 
-  #apply(event) {
-    switch (event.type) {
-      case "generation.queued":
-        this.#question.textContent = event.display?.question ?? "";
-        break;
-      case "generation.reset":
-        for (const message of [...this.#answer.children].slice(event.keep)) message.remove();
-        break;
-      case "message_start":
-        for (const { typewriter } of this.#blocks.values()) typewriter.finish();
-        this.#blocks.clear();
-        this.#simulated = String(event.message.id).startsWith("msg_sim");
-        this.#answer.append(element("div", "message"));
-        event.message.content?.forEach((block, index) => this.#start(index, block));
-        break;
-      case "content_block_start":
-        this.#start(event.index, event.content_block);
-        break;
-      case "content_block_delta": {
-        const { text, thinking, partial_json } = event.delta;
-        this.#blocks.get(event.index)?.typewriter.add(text ?? thinking ?? partial_json ?? "");
-        break;
-      }
-      case "content_block_stop":
-        if (event.incomplete) this.#blocks.get(event.index)?.view.remove();
-        if (event.incomplete) this.#blocks.delete(event.index);
-        break;
-      case "generation.tool": {
-        const view = this.#calls.get(event.tool_use_id);
-        if (view) view.dataset.state = event.state;
-        if (view) view.firstChild.textContent = event.label;
-      }
-    }
+  showNotes() {
+    const generation = { ...this.#generation, error: this.#fullError ?? this.#generation.error };
+    setText(this.#note, statusNote(generation, this.#isBehindAnother, this.#incidents.silentS));
+    const { notes } = this.#incidents;
+    if (notes.join("") === this.#incidentList.textContent) return;
+    this.#incidentList.replaceChildren(...notes.map((note) => element("li", "", note)));
   }
 
-  #start(index, block) {
-    let view;
-    if (block.type === "text") view = element("div", "text");
-    else if (block.type === "thinking") view = Object.assign(folded("Thinking", "thought"), { open: true });
-    else if ("input" in block) this.#calls.set(block.id, (view = folded(`Tool call: ${block.name}`, "input")));
-    else return;
-    const typewriter = new Typewriter(view.lastChild ?? view);
-    typewriter.add(block.text ?? block.thinking ?? "");
-    this.#blocks.set(index, { view, typewriter });
-    this.#answer.lastChild.append(view);
+  #fittingButtons() {
+    const { status, ended, text, display } = this.#generation;
+    const { copy, regenerate, retry, remove } = this.#buttons;
+    if (!ended) return this.#isBehindAnother ? [remove] : [];
+    return [status !== "completed" && retry, text && copy, status === "completed" && display?.question && regenerate].filter(Boolean);
+  }
+
+  async #explainFailure() {
+    this.#fullError = await this.#actions.errorOf(this.#generation);
+    this.showNotes();
+  }
+
+  async #edit() {
+    const question = await this.#actions.questionOf(this.#generation);
+    if (!question) return;
+    const text = Object.assign(element("textarea", ""), { value: question, ariaLabel: "Edited message" });
+    const save = element("button", "primary", "Save and send");
+    const close = () => editor.replaceWith(this.#asked);
+    const editor = element("form", "editor", text, button("Cancel", "", close), save);
+    submitOnEnter(text);
+    editor.onkeydown = (event) => {
+      if (event.key !== "Escape") return;
+      event.stopPropagation();
+      close();
+    };
+    editor.onsubmit = async (event) => {
+      event.preventDefault();
+      if (save.disabled || !text.value.trim()) return;
+      save.disabled = true;
+      save.disabled = Boolean(await this.#actions.replace(this.#generation, text.value.trim()));
+    };
+    this.#asked.replaceWith(editor);
+    text.focus();
   }
 }

@@ -1,9 +1,7 @@
-// Text that appears smoothly, although it arrives a window at a time. It is only ever set as text.
+// Text that appears smoothly, although it arrives a window at a time.
 
 const SPREAD_MS = 140;
 const AT_ONCE_CHARS = 2000;
-// The browser lays a whole block out again when it grows, so long text is kept in several.
-const BLOCK_CHARS = 4000;
 
 const prefersStillness = matchMedia("(prefers-reduced-motion: reduce)");
 
@@ -11,11 +9,11 @@ export class Typewriter {
   #waiting = "";
   #lastShown = 0;
   #scheduled = false;
-  #node = document.createTextNode("");
+  #write;
 
-  constructor(element) {
-    this.element = element;
-    element.append(this.#node);
+  /** `write` is given each piece when it is due. */
+  constructor(write) {
+    this.#write = write;
   }
 
   add(text) {
@@ -43,17 +41,8 @@ export class Typewriter {
 
   #show(count) {
     if (/[\ud800-\udbff]/.test(this.#waiting[count - 1] ?? "")) count += 1; // the other half of an emoji
-    const text = this.#waiting.slice(0, count);
+    const piece = this.#waiting.slice(0, count);
     this.#waiting = this.#waiting.slice(count);
-    for (const piece of text.split(/(?<=\s)/)) {
-      this.#node.appendData(piece);
-      if (this.#node.length > BLOCK_CHARS * (piece.endsWith("\n") ? 1 : 4)) this.#seal();
-    }
-  }
-
-  #seal() {
-    const block = document.createElement("div");
-    block.append(this.#node);
-    this.element.append(block, (this.#node = document.createTextNode("")));
+    if (piece) this.#write(piece);
   }
 }

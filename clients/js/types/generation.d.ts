@@ -4,6 +4,10 @@ export type ErrorDetail = {
 };
 export type ToolRun = {
     tool_use_id: string;
+    /**
+     * The id of its `tool_use` block, if that differs because upstream repeated an id.
+     */
+    block_id?: string;
     name?: string;
     label: string;
     /**
@@ -58,6 +62,7 @@ export type Generation = {
 /**
  * @typedef {object} ToolRun
  * @property {string} tool_use_id
+ * @property {string} [block_id] The id of its `tool_use` block, if that differs because upstream repeated an id.
  * @property {string} [name]
  * @property {string} label
  * @property {number} turn The index in `messages` of the message that made the call.

@@ -18,5 +18,7 @@ export declare class Transcript {
     constructor(api: import("./api.js").Api, conversation: string);
     /** Read the newest turns again. */
     refresh(): Promise<void>;
+    /** Whether a generation's frame calls for a refresh, as it does if its announcement was lost. @param {string} id */
+    isMissing(id: string): Promise<boolean>;
     loadEarlier(): Promise<void>;
 }
