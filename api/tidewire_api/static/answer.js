@@ -22,8 +22,9 @@ export class Answer {
         const key = `${turn} ${index} ${block.type}`;
         const known = this.#views.get(key);
         if (block.type === "text") {
-          const prose = known && block.text.startsWith(known.source) ? known : new Prose(this.#actions.toHtml);
-          prose.extendTo(block.text, isFinished);
+          const text = block.text.trimEnd();
+          const prose = known && text.startsWith(known.source) ? known : new Prose(this.#actions.toHtml);
+          prose.extendTo(text, isFinished);
           views.set(key, prose);
         } else if (block.type === "thinking" && block.thinking) {
           views.set(key, showThinking(known, block, isFinished));
