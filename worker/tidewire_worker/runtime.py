@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-import math
+import dataclasses
+import time
+from functools import partial
 
 import structlog
 
@@ -10,9 +12,10 @@ from tidewire.errors import Unavailable
 from tidewire_core.control import archiver
 from tidewire_core.control import metrics as shared_metrics
 from tidewire_core.control.generations import Generations
+from tidewire_core.control.reports import report_wait
 from tidewire_core.control.sweeper import Sweeper
 from tidewire_core.generation.options import Priority
-from tidewire_core.service import memory
+from tidewire_core.service import memory, traces
 from tidewire_core.service.process import Address, Tasks, persistently, unique_name
 from tidewire_core.store import channels, claims, workers
 from tidewire_core.store.store import Store
@@ -26,6 +29,8 @@ from tidewire_worker.frames.window import Window
 from tidewire_worker.frames.writer import Writer
 from tidewire_worker.generation.run import Run
 from tidewire_worker.generation.turns import Services
+from tidewire_worker.heartbeat import Heartbeat, capacity_of
+from tidewire_worker.runs import Runs
 from tidewire_worker.tools.toolbox import Toolbox
 from tidewire_worker.upstreams.errands import Errands
 from tidewire_worker.upstreams.router import Router
@@ -35,19 +40,8 @@ from tidewire_worker.webhooks.delivery import Webhooks
 log = structlog.get_logger()
 
 BACKGROUND_WINDOW_S = 0.2
-# The share of its slots that a worker serving both priorities keeps from background work.
-INTERACTIVE_RESERVE = 0.2
 _HANDOVER_S = 5
-
-
-def slot_limits(concurrency: int, priorities: list[Priority]) -> dict[str, int]:
-    interactive = concurrency if "interactive" in priorities else 0
-    background = max(concurrency - math.ceil(interactive * INTERACTIVE_RESERVE), 1)
-    return {
-        "slots": concurrency,
-        "max_interactive": interactive,
-        "max_background": background if "background" in priorities else 0,
-    }
+_SHARD_PATIENCE_S = 2  # after which the worker is ready, even if a shard has yet to hear of it
 
 
 class Runtime:
@@ -57,33 +51,38 @@ class Runtime:
         self._settings = store.settings
         self._tasks = Tasks()
         self._services = Services(store, Generations(store), Router(store.settings), toolbox)
-        self._limits = slot_limits(concurrency, priorities)
+        self._capacity = capacity_of(concurrency, priorities, store.settings.max_prompt_bytes_held)
         self._priorities = priorities
         self._clocks = {
             "interactive": WindowClock(store.settings.window_ms / 1000),
             "background": WindowClock(BACKGROUND_WINDOW_S),
         }
         self._repairs = Repairs(store, self._name, self._tasks)
-        self._writer = Writer(store, self._repairs)
+        self._writers = {shard: Writer(store, shard, self._repairs) for shard in store.shards}
+        self._runs = Runs(store)
+        routing = self._services.router.routing
+        self._heartbeat = Heartbeat(self._name, self._capacity, routing, self._runs, self._repairs)
         self._webhooks = Webhooks(store)
         self._batches = BatchPump(store, Upstream(store.settings))
         self._errands = Errands(store, self._services.router)
-        self._runs: dict[str, Run] = {}
         self._hurry = asyncio.Event()
         self._claiming = 0
-        self._consuming = self._stopping = self._closed = False
+        self._stopping = self._closed = False
 
     async def start(self, address: Address) -> None:
         tasks, store = self._tasks, self._store
         await self._services.generations.open()
         shared_metrics.serve(address, store, tasks)
-        metrics.SLOTS.set(self._limits["slots"])
+        metrics.SLOTS.set(self._capacity.slots)
         metrics.SLOTS_IN_USE.set_function(lambda: len(self._runs))
-        control = channels.subscriber(store, lambda _, id: self._cancel(id.decode()), lambda _: None)
-        control.add(channels.of_worker(store, self._name))
+        control = channels.subscriber(store, lambda _, id: self._runs.cancel(id.decode()), lambda _: None)
+        for channel in channels.of_worker_in_each_shard(store, self._name):
+            control.add(channel)
         tasks.repeat(control.listen, 0.2)
-        tasks.repeat(self._writer.write, 0)
-        tasks.repeat(self._heartbeat, 1)
+        for shard in store.shards:  # Each has loops of its own, so that one that is away stalls no other.
+            tasks.repeat(self._writers[shard].write, 0)
+            tasks.repeat(partial(self._heartbeat.beat, shard), 1)
+        tasks.repeat(self._repairs.expire_results, 1)
         tasks.repeat(memory.tidy, 0)
         Sweeper(store, tasks, self._repairs.check_results).start()
         archiver.start(self._services.generations, tasks)
@@ -95,10 +94,14 @@ class Runtime:
 
     async def open(self) -> None:
         """Celery is taking messages, so the slots can be advertised."""
-        await persistently(self._publish_routing)
-        self._consuming = True
-        await persistently(self._heartbeat)
-        log.info("worker ready", worker=self._name, **self._limits)
+        self._heartbeat.offer_slots(not self._stopping)
+        beats = [
+            self._tasks.spawn(persistently(partial(self._heartbeat.beat, each)))
+            for each in self._store.shards
+        ]
+        await asyncio.wait(beats, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(beats, timeout=_SHARD_PATIENCE_S)
+        log.info("worker ready", worker=self._name, **dataclasses.asdict(self._capacity))
 
     async def _claim(self, id: str) -> claims.Claim | None:
         token = claims.new_token()
@@ -108,7 +111,12 @@ class Runtime:
             while not self._closed:
                 with contextlib.suppress(Unavailable):
                     return await claims.claim_offered(
-                        self._store, id, token, worker=self._name, stopping=self._stopping
+                        self._store,
+                        id,
+                        token,
+                        worker=self._name,
+                        stopping=self._stopping,
+                        running=self._runs.load,
                     )
                 await asyncio.sleep(0.2)
             return None
@@ -119,41 +127,19 @@ class Runtime:
         claim = await self._claim(id)
         if claim is None or self._closed:
             return
-        box = Outbox(Hold(claim), claim.record.state(), self._writer.mark_due)
-        window = Window(self._clocks[claim.record.plan.priority], box.state, box)
+        record, state = claim.record, claim.record.state()
+        report_wait(record, state, time.time())
+        box = Outbox(Hold(claim), state, self._writers[self._store.shard_of(id)].mark_due)
         if not claim.seq:
             box.start_over(claim)
-        if stale := self._runs.get(id):
-            stale.box.hold.abandon()
-        run = self._runs[id] = Run(self._services, box, window)
+        run = Run(self._services, box, Window(self._clocks[record.plan.priority], state, box))
+        self._runs.add(run)
         try:
             await run.finish()
         finally:
-            if self._runs.get(id) is run:
-                del self._runs[id]
-
-    def _cancel(self, id: str) -> None:
-        if run := self._runs.get(id):
-            run.cancel()
-
-    async def _heartbeat(self) -> None:
-        boxes = {run.box.hold.claim.token: run.box for run in self._runs.values()}
-        held = {token: box.hold.claim.record.id for token, box in boxes.items()}
-        limits = self._limits if self._consuming and not self._stopping else self._limits | {"slots": 0}
-        capacity = workers.Capacity(max_bytes=self._settings.max_prompt_bytes_held, **limits)
-        renewal = await workers.heartbeat(self._store, self._name, capacity, held)
-        for token in renewal.lost:
-            box = boxes[token]
-            if box.hold.claim.token == token and not box.concluded:
-                self._repairs.reclaim(box)
-        for id in renewal.cancelled:
-            self._cancel(id)
-        self._repairs.forget_old_results()
-        if not renewal.has_routing:
-            await self._publish_routing()
-
-    async def _publish_routing(self) -> None:
-        await workers.publish_routing(self._store, self._services.router.routing)
+            self._runs.remove(run)
+        if record.plan.webhook:
+            self._webhooks.expect(id)
 
     def hurry(self) -> None:
         """Cut the grace period short."""
@@ -163,14 +149,16 @@ class Runtime:
         """Take no more work, finish what fits in the grace period, and hand the rest over."""
         self._stopping = self._batches.stopping = True
         log.info("worker stopping", running=len(self._runs))
-        self._tasks.spawn(self._heartbeat())
+        self._heartbeat.offer_slots(False)
+        for shard in self._store.shards:
+            self._tasks.spawn(self._heartbeat.beat(shard))
         await self._until_idle(max(self._settings.shutdown_grace_s, 0.2))
         self._hurry.clear()
         self._closed = True
-        for run in self._runs.values():
+        for run in self._runs.all():
             run.hand_over()
         await self._until_idle(_HANDOVER_S)
-        for run in self._runs.values():
+        for run in self._runs.all():
             run.box.hold.abandon()
         await self._until_idle(1)
         await self._tasks.close()
@@ -179,6 +167,7 @@ class Runtime:
         services = self._services
         for part in (self._batches, self._webhooks, self._errands, services.router, services.toolbox):
             await part.close()
+        traces.flush()
 
     async def _until_idle(self, limit_s: float) -> None:
         with contextlib.suppress(TimeoutError):

@@ -4,9 +4,10 @@ import time
 from collections.abc import Sequence
 
 from tidewire.protocol.events import merge, paginate
+from tidewire_core.control.reports import report_attempt
 from tidewire_core.generation import cursors
 from tidewire_core.generation.estimates import tokens_of_bytes
-from tidewire_core.generation.recovery import End, Policy, Sequel, Wait
+from tidewire_core.generation.recovery import End, Policy, Retry, Sequel, Wait
 from tidewire_core.generation.state import State
 from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
@@ -49,8 +50,11 @@ def prepare_commit(
     settings: Settings | None = None,
 ) -> Commit:
     """Take all that the state has yet to write. With no `then`, the claim is kept afterwards."""
-    if settings:
-        state.price(prices_of(settings).priced)
+    for attempt in state.take_closed() if settings else ():
+        attempt.charges = [prices_of(settings).priced(charge, attempt.upstream) for charge in attempt.charges]
+        report_attempt(claim.record, state, attempt, settings)
+    if isinstance(then, Retry | Wait):
+        state.released_at = time.time()
     events = state.take_events()
     if isinstance(then, Wait):  # Only now, so that no viewer is asked before an answer can be taken.
         events += state.waiting_events()

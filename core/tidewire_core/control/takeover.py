@@ -7,6 +7,7 @@ from typing import Literal
 import structlog
 
 from tidewire_core.control.commits import policy_of, prepare_commit
+from tidewire_core.control.reports import whose
 from tidewire_core.generation.recovery import End, Failure, Retry, cancelled, failed, recover
 from tidewire_core.store import claims, commits, ending, logs
 from tidewire_core.store.library import LEASE_S
@@ -42,7 +43,7 @@ async def take_over(store: Store, id: str, reason: Literal["lapsed", "cancel"]) 
         state.fold = fold
         then = recover(state, _WORKER_LOST, policy, now, alone=claim.alone)
     await commits.send(store, prepare_commit(claim, state, then, settings=store.settings))
-    log.warning("generation taken over", generation=id, reason=reason, requeued=isinstance(then, Retry))
+    log.warning("generation taken over", **whose(record), reason=reason, requeued=isinstance(then, Retry))
 
 
 async def cancel(store: Store, id: str) -> None:

@@ -1,5 +1,6 @@
 """A call: one use of a tool that Tidewire sees through, by running it or by waiting for an answer. No I/O."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -50,6 +51,9 @@ class Call:
     )
     started: bool = True  # whether its tool may have run on a worker
     origin: str | None = None  # the generation that made it, if this one is a retry
+    asked_at: float | None = None  # when it began to wait for an answer
+    started_at: float | None = None
+    ended_at: float | None = None
     answer: Approval | Result | None = None
     output: Result | None = None  # of its run on a worker
 
@@ -104,6 +108,16 @@ class Call:
         if (result := self.result) is None:
             return "running"
         return "error" if result.is_error else "done"
+
+    def shown(self, write_time: Callable[[float], str]) -> Json:
+        """As its tenant sees it."""
+        times = {name: getattr(self, name) for name in ("asked_at", "started_at", "ended_at")}
+        return {
+            **without(self.event(), ("type",)),
+            "turn": self.turn,
+            "needs": self.needs,
+            **{name: time and write_time(time) for name, time in times.items()},
+        }
 
     def event(self) -> Json:
         event = {

@@ -28,6 +28,7 @@ _PLAIN_FIELDS = (
     "crashes",
     "failures",
     "retry_until",
+    "released_at",
     "set_aside",
     "inherited_turns",
     "resumption",
@@ -47,13 +48,14 @@ class State:
     crashes: int = 0
     failures: int = 0  # in a row, with no text between them
     retry_until: float = 0  # when those failures will have used up the time for retries
+    released_at: float = 0  # when it last gave up its slot, to queue again or to wait for answers
     set_aside: list[list[str]] = field(default_factory=list)  # each upstream and model that refused it
     inherited_turns: int = 0  # the turns that a retry took over from the generation before it
     resumption: bool = False  # whether its request turns on the API's `resumption`
     prompt_bytes: int = 0  # the size of its request together with the turns that it follows
     thinking_from: int = 0  # the thinking of earlier turns was signed for a prompt that has since changed
     _written_parts: set[str] = field(default_factory=set)
-    _unpriced: list[Attempt] = field(default_factory=list)
+    _just_closed: list[Attempt] = field(default_factory=list)
 
     # Storing
 
@@ -191,7 +193,9 @@ class State:
         drafts = self.fold.drafts
         return with_calls(drafts[-1], len(drafts) - 1, self.calls) if drafts else []
 
-    def add_call(self, position: int, block: Json, label: str, needs: Needs | None = None) -> Call:
+    def add_call(
+        self, position: int, block: Json, label: str, now: float, needs: Needs | None = None
+    ) -> Call:
         call = Call(
             number=max((call.number + 1 for call in self.calls), default=0),
             turn=len(self.fold.drafts) - 1,
@@ -201,6 +205,7 @@ class State:
             label=label,
             needs=needs,
             started=False,
+            asked_at=now if needs else None,
         )
         # With a shared id, a second click on an earlier call's button would approve this one unseen.
         while needs and any(earlier.needs and earlier.shown_id == call.shown_id for earlier in self.calls):
@@ -224,6 +229,9 @@ class State:
             }
             for block, call in self._waiting()
         ]
+
+    def shown_calls(self, write_time: Callable[[float], str]) -> list[Json]:
+        return [call.shown(write_time) for call in self.calls]
 
     def waiting_events(self) -> list[Json]:
         events = [
@@ -263,15 +271,14 @@ class State:
         draft = self.fold.drafts[attempt.turn] if attempt.turn < len(self.fold.drafts) else None
         attempt.error = error
         attempt.close(outcome, draft, now, prompt_tokens=prompt_tokens, cut_short=cut_short)
-        self._unpriced.append(attempt)
+        self._just_closed.append(attempt)
         if outcome == "completed":
             self.failures = 0
 
-    def price(self, priced: Callable[[Charge, str], Charge]) -> None:
-        """Give a cost to the attempts that have just closed. Stored ones keep the cost that they have."""
-        while self._unpriced:
-            attempt = self._unpriced.pop()
-            attempt.charges = [priced(charge, attempt.upstream) for charge in attempt.charges]
+    def take_closed(self) -> list[Attempt]:
+        """The attempts that have closed since this was last asked. They have yet to be priced."""
+        closed, self._just_closed = self._just_closed, []
+        return closed
 
     def charges(self) -> list[list[Charge]]:
         """What each closed attempt is billed for."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
+from tidewire_core.control.reports import whose
 from tidewire_core.service.process import Tasks, persistently
 from tidewire_core.store import claims, records
 from tidewire_core.store.library import KEEP_ENDED_S
@@ -43,16 +44,19 @@ class Repairs:
         if claim is None:
             box.hold.abandon()
         else:
-            log.warning("Redis lost writes; sending the generation again", generation=old.record.id)
+            log.warning("Redis lost writes; sending the generation again", **whose(old.record))
             box.start_over(claim)
 
     def keep_result(self, box: Outbox) -> None:
         size = _ENDED_OVERHEAD_BYTES + box.state.output_bytes
         self._ended.append(_Ended(time.monotonic(), size, box))
         self._ended_bytes += size
-        self.forget_old_results()
+        self._forget_old_results()
 
-    def forget_old_results(self) -> None:
+    async def expire_results(self) -> None:
+        self._forget_old_results()
+
+    def _forget_old_results(self) -> None:
         ended, too_old = self._ended, time.monotonic() - KEEP_ENDED_S
         while ended and (self._ended_bytes > _KEEP_ENDED_BYTES or ended[0].at < too_old):
             self._ended_bytes -= ended.popleft().size

@@ -1,15 +1,16 @@
-"""The one writer of a process: all frames that are due go to Redis in one round trip."""
+"""The one writer of a process for one shard: all frames that are due go to Redis in one round trip."""
 
 import asyncio
 import time
 
 import structlog
 
+from tidewire_core.control.reports import whose
 from tidewire_core.service.process import persistently
 from tidewire_core.store import commits, logs
 from tidewire_core.store.commits import Committed, Finish
 from tidewire_core.store.logs import Frame
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 from tidewire_worker import metrics
 from tidewire_worker.frames.outbox import DueCommit, Outbox
 from tidewire_worker.frames.repair import Repairs
@@ -18,7 +19,8 @@ log = structlog.get_logger()
 
 
 class Writer:
-    def __init__(self, store: Store, repairs: Repairs) -> None:
+    def __init__(self, store: Store, shard: Shard, repairs: Repairs) -> None:
+        self._shard = shard
         self._store = store
         self._repairs = repairs
         self._due: dict[Outbox, None] = {}  # a set that keeps its order
@@ -54,7 +56,7 @@ class Writer:
         metrics.FRAME_DELAY.observe(time.monotonic() - since)
 
     async def _append(self, frames: list[Frame], boxes: dict[Outbox, None]) -> None:
-        if refused := await persistently(lambda: logs.append(self._store, frames)):
+        if refused := await persistently(lambda: logs.append(self._shard, frames)):
             for box in boxes:
                 if box.hold.claim.token in refused:
                     self._repairs.reclaim(box)
@@ -77,5 +79,5 @@ class Writer:
 
 def _give_up(box: Outbox) -> None:
     """One generation's fault mustn't stop the rest. Its lease lapses, and the sweep deals with it."""
-    log.exception("can't write a generation", generation=box.hold.claim.record.id)
+    log.exception("can't write a generation", **whose(box.hold.claim.record))
     box.hold.abandon()

@@ -7,6 +7,7 @@ import structlog
 
 from tidewire.errors import TidewireError
 from tidewire_core.control.commits import policy_of
+from tidewire_core.control.reports import whose
 from tidewire_core.generation.recovery import End, Failure, Sequel, cancelled, recover
 from tidewire_worker import metrics
 from tidewire_worker.frames.hold import ClaimLost
@@ -26,7 +27,7 @@ class Run:
     def __init__(self, services: Services, box: Outbox, window: Window) -> None:
         self.box = box
         self._services = services
-        self._record = box.hold.claim.record
+        self.record = box.hold.claim.record
         self._earlier_attempts = len(box.state.attempts)
         self._cancelled = False
         self._turns: Turns | None = None
@@ -55,10 +56,10 @@ class Run:
             if self.box.hold.lost.done():
                 raise ClaimLost
             then = self._conclusion()
-            self._report_attempts()
+            self._count_attempts()
             await self.box.save(then)
         except ClaimLost:
-            log.info("generation is no longer ours", generation=self._record.id)
+            log.info("generation is no longer ours", **whose(self.record))
         finally:
             self.box.hold.lost.remove_done_callback(self._interrupt)
             self.box.hold.forget_prompt()
@@ -67,29 +68,22 @@ class Run:
         state, now = self.box.state, time.time()
         if self._work.cancelled():
             settings = self._services.store.settings
-            policy = self._turns.policy() if self._turns else policy_of(self._record, settings)
+            policy = self._turns.policy() if self._turns else policy_of(self.record, settings)
             return (
                 cancelled(state, policy, now) if self._cancelled else recover(state, _HANDOVER, policy, now)
             )
         if (error := self._work.exception()) is None:
             return self._work.result()
         if not isinstance(error, TidewireError):
-            log.error("generation crashed", generation=self._record.id, exc_info=error)
+            log.error("generation crashed", **whose(self.record), exc_info=error)
             error = _CRASHED
         state.close_attempt("failed", now, error.detail, cut_short=True)
         return End("failed", error.detail)
 
-    def _report_attempts(self) -> None:
+    def _count_attempts(self) -> None:
         attempts = self.box.state.attempts
         if attempts and not self._earlier_attempts and (first_token_at := attempts[0].first_token_at):
-            waited = first_token_at - self._record.order / 1e6
-            metrics.FIRST_TOKEN.labels(self._record.plan.priority).observe(waited)
+            waited = first_token_at - self.record.order / 1e6
+            metrics.FIRST_TOKEN.labels(self.record.plan.priority).observe(waited)
         for attempt in attempts[self._earlier_attempts :]:
             metrics.count_attempt(attempt)
-            log.info(
-                "attempt ended",
-                generation=self._record.id,
-                request_id=attempt.request_id,
-                outcome=attempt.outcome,
-                error=(attempt.error or {}).get("type"),
-            )

@@ -5,12 +5,15 @@ which calls may have had an effect.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from tidewire.protocol.jsonio import Json
 from tidewire.tools import DEFAULT_LABEL, ToolContext
+from tidewire_core.control.reports import span_attributes
 from tidewire_core.generation.calls import Call, Needs, Result
 from tidewire_core.generation.history import OUTCOME_UNKNOWN
+from tidewire_core.service import traces
 from tidewire_worker.frames.outbox import Outbox
 from tidewire_worker.frames.window import Window
 from tidewire_worker.tools.base import Tool, ToolFailed
@@ -50,7 +53,7 @@ class Calls:
                 if not problem and (tool is None or tool.needs_approval):
                     to_ask.append((position, block, label, "approval" if tool else "result"))
                     continue
-                call = self._state.add_call(position, block, label)
+                call = self._state.add_call(position, block, label, time.time())
                 self._state.emit(call.event())
                 if problem:
                     self._settle(call, Result(problem, is_error=True))
@@ -63,12 +66,12 @@ class Calls:
         if to_run:
             await self._run_all(to_run)
         for position, block, label, needs in to_ask:
-            self._state.add_call(position, block, label, needs)
+            self._state.add_call(position, block, label, time.time(), needs)
         return any(call.waiting for call in self._state.calls)
 
     async def _run_all(self, to_run: list[tuple[Call, Json]]) -> None:
         for call, _ in to_run:
-            call.started = True
+            call.started, call.started_at = True, time.time()
         await self._box.save(durable=True)
         async with asyncio.TaskGroup() as group:
             for call, block in to_run:
@@ -80,14 +83,21 @@ class Calls:
             record.id, block["id"], plan.tenant, plan.customer, record.options.get("metadata")
         )
         identity = f"{call.origin or record.id}:{call.key}"
-        try:
-            result = Result(await self._tools[call.name].run(block.get("input"), context, identity))
-        except ToolFailed as failure:
-            result = Result(str(failure), is_error=True)
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.call.id": call.tool_use_id,
+        }
+        with traces.span(plan.trace, f"execute_tool {call.name}", span_attributes(record) | attributes):
+            try:
+                result = Result(await self._tools[call.name].run(block.get("input"), context, identity))
+            except ToolFailed as failure:
+                result = Result(str(failure), is_error=True)
+                traces.note({}, error="tool_error")
         self._settle(call, result if self._take_room(result.size) else Result(_NO_ROOM, is_error=True))
 
     def _settle(self, call: Call, result: Result) -> None:
-        call.output = result
+        call.output, call.ended_at = result, time.time()
         self._state.emit(call.event())
         self._window.save_soon()
         self._window.push(at_once=True)
