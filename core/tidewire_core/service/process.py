@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 import structlog
 
 from tidewire.errors import SetupError, Unavailable
-from tidewire_core.service import memory
+from tidewire_core.service import memory, traces
 from tidewire_core.service.settings import Settings, unknown_names
 
 log = structlog.get_logger()
@@ -63,6 +63,7 @@ def prepare(settings: Settings, service: str) -> None:
     for name in unknown_names():
         log.warning("unknown setting, which has no effect", setting=name)
 
+    traces.start(service)
     raise_open_file_limit()
     memory.tune()
 

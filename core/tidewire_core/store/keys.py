@@ -45,6 +45,7 @@ TEMPLATES = {
     "delayed": "delayed",  # zset id -> the end of its backoff
     "deadlines": "deadlines",  # zset id -> when it fails if still waiting
     "pace": "pace:{credential}:{model}",  # string: one model's cool-down; 1 minute after its last use
+    "pace_share": "pace-share:{credential}:{model}",  # string: a shard's part of that pace; 1 minute
     # Admitted or running. These vanish when they are empty.
     "offered": "offered:{priority}",  # zset id -> when its Celery message is sent again
     "holds": "holds",  # hash id -> the slot that it takes

@@ -14,7 +14,7 @@ local function pick_route(g, urgent)
   for _, wants_cooling in ipairs({false, true}) do
     for _, route in ipairs(routes) do
       local pace = load_pace(route)
-      if is_cooling(pace) == wants_cooling then
+      if is_cooling(pace, urgent) == wants_cooling then
         if take_credit(pace, urgent) then
           save_pace(route, pace)
           return route
