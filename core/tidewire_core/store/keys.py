@@ -18,6 +18,7 @@ TEMPLATES = {
     "upload": "upload:{id}",  # string: a prompt on its way in; until its create, or 1 minute
     "log": "log:{id}",  # stream of frames; until some minutes after the end
     "idempotency": "idempotency:{tenant}:{digest}",  # string "id body-digest"; with the record
+    "key_pin": "key-pin:{tenant}:{digest}",  # string: the shard that uses a key; for as long as it does
     "index": "index:{tenant}:{status}:{scope}",  # zset id -> order; emptied by the sweep
     "expiry": "expiry",  # zset of index entries to remove -> expires_at
     "scratch": "scratch",  # exists only inside one call
