@@ -41,6 +41,8 @@ class Body(httpx.AsyncByteStream):
 
     async def stream_to(self, sink: Sink) -> bool:
         """Feed `sink` until it returns true, or else to the end. Returns which, or raises what went wrong."""
+        if self._closed:
+            raise httpx.StreamClosed
         self._reader = (sink, self._loop.create_future())
         try:
             self._connection.watch(self._drain)
@@ -147,11 +149,3 @@ class Body(httpx.AsyncByteStream):
             self._keep(self._connection)
         else:
             self._connection.close()
-
-    # Old names
-    ended: asyncio.Task[None] | None = None
-    pump, poll, doze = stream_to, read_now, mute
-
-    @property
-    def dozing(self) -> bool:
-        return self.muted
