@@ -13,9 +13,9 @@ VERDICTS = [(True, True), (True, True), (True, False), (False, False)]
 
 
 class Approvals:
-    def __init__(self, audit, folder, chance):
+    def __init__(self, audit, folder, approving, chance):
         self.audit, self.folder, self.chance = audit, folder, chance
-        self.approving = asyncio.Event()  # set as each approval is sent
+        self._approving = approving  # an event that is set as each approval is sent
         self.spans = {}  # for each generation, the times of its first and last answer
         self._accepted = defaultdict(set)  # for each call, the verdicts that the API took
 
@@ -38,7 +38,7 @@ class Approvals:
         await asyncio.sleep(self.chance.uniform(0, 0.005))
         span = self.spans.setdefault(id, [time.monotonic(), None])
         if approve:
-            self.approving.set()
+            self._approving.set()
         path = f"/v1/generations/{id}/calls/{call_id}"
         if await self.audit.call("POST", path, {"approve": approve}, may_conflict=True):
             self._accepted[id, call_id].add(approve)

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 
 from bench.measure import report
+from bench.redis_disasters import OnOneRedis
 from bench.trial import Trial
 from tests.harness.processes import ROOT, eventually
 from tests.harness.tools import calls_made
@@ -18,51 +19,59 @@ SETTLE_S = 95
 # reported and not judged, since Python keeps the pages of its busiest moment for the next.
 SPARE = {"descriptors": 3, "live Python blocks": 8000, "resident MB": math.inf}
 LASTING_KEYS = {
-    b"usage",
-    b"spent",
-    b"limits",
-    b"clock",
-    b"pace",
-    b"workers",
-    b"worker",
-    b"servers",
-    b"viewers",
-    b"failures",
-    b"celery",
-    b"routing",
-    b"gone",
-    b"gone-until",
-    b"archive",
-    b"archived-keys",
-    b"meter",
-    b"meter-head",
-    b"meter-days",
-    b"spent-usd",
+    "usage",
+    "spent",
+    "limits",
+    "clock",
+    "pace",
+    "workers",
+    "worker",
+    "servers",
+    "viewers",
+    "failures",
+    "celery",
+    "routing",
+    "gone",
+    "gone-until",
+    "archive",
+    "archived-keys",
+    "meter",
+    "meter-head",
+    "meter-days",
+    "spent-usd",
 }
 FINAL = ("status", "text", "message", "history", "usage", "attempts", "error", "ended_at")
 
 
+async def until_gone(stored, *names):
+    async with asyncio.timeout(180):
+        while await stored.any_exists(*names):
+            await asyncio.sleep(0.5)
+
+
 async def check_database(trial):
     """Once they have all left Redis, each result must be in the database once, and read as it did before."""
-    audit, client = trial.audit, trial.system.redis.client
-    await eventually(
-        lambda: not client.exists("tidewire:unarchived", "tidewire:moving", "tidewire:archived"), 180
-    )
-    audit.broken["results that stayed in Redis"] = len(client.keys("tidewire:gen:*"))
+    audit, stored = trial.audit, trial.disasters.stored
+    await until_gone(stored, "unarchived", "moving", "archived", "amendments")
+    audit.broken["results that stayed in Redis"] = stored.key_kinds().count("gen")
     rows = Counter(trial.postgres.execute("SELECT id, status FROM generations"))
     expected = Counter((done["id"], done["status"]) for done in trial.ends)
     audit.broken["results missing from the database"] = (expected - rows).total()
     audit.broken["extra rows in the database"] = (rows - expected).total()
     for done in trial.ends:
-        stored = await audit.call("GET", f"/v1/generations/{done['id']}") or {}
-        audit.broken["results changed by the move"] += any(stored.get(name) != done[name] for name in FINAL)
+        read = await audit.call("GET", f"/v1/generations/{done['id']}") or {}
+        audit.broken["results changed by the move"] += any(read.get(name) != done[name] for name in FINAL)
         if done["webhook_url"]:
-            audit.broken["webhooks not shown as delivered"] += stored["webhook"]["state"] != "delivered"
+            audit.broken["webhooks not shown as delivered"] += (
+                read.get("webhook", {}).get("state") != "delivered"
+            )
 
 
 async def check_books(trial):
     """Usage, tools and webhooks must add up too, and then everything must be given back."""
     system, receiver, audit, ends = trial.system, trial.receiver, trial.audit, trial.ends
+    stored = trial.disasters.stored
+    await until_gone(stored, "webhooks")
     usage = await audit.call("GET", "/v1/usage")
     attempts = [attempt for done in ends for attempt in done["attempts"]]
     audit.broken["usage unlike the attempts"] = sum(
@@ -76,7 +85,6 @@ async def check_books(trial):
         if call[0] == "charge"
     )
     audit.broken["unmarked tools run twice"] = sum(count > 1 for count in charges.values())
-    await eventually(lambda: not system.redis.client.exists("tidewire:webhooks"), 120)
     delivered = {
         (seen["payload"]["data"]["id"], seen["payload"]["data"]["status"]) for seen in receiver.received
     }
@@ -88,9 +96,9 @@ async def check_books(trial):
 
     for done in ends:
         await audit.call("DELETE", f"/v1/generations/{done['id']}")
-    await eventually(lambda: not system.redis.client.pubsub_channels("tidewire:frames:*"))
-    for kind in (key.split(b":")[1] for key in system.redis.client.scan_iter()):
-        audit.broken[f"{kind.decode()} keys left"] += kind not in LASTING_KEYS
+    await eventually(lambda: not stored.frame_channels())
+    for kind in stored.key_kinds():
+        audit.broken[f"{kind} keys left"] += kind not in LASTING_KEYS
     audit.broken["tracebacks"] = len(system.crashes())
     for crash in system.crashes()[:3]:
         print(crash)
@@ -130,10 +138,10 @@ def compare_footprints(trial, before, after):
         trial.audit.broken[f"{name} not given back"] = int(most > slack)
 
 
-async def main(runs):
+async def run_seeds(runs, disasters):
     """The baseline is a system that has done a little work and gone idle. All seeds wait for it together."""
     async with contextlib.AsyncExitStack() as stack:
-        trials = [await Trial.start(stack, seed) for seed in range(1, runs + 1)]
+        trials = [await Trial.start(stack, seed, disasters) for seed in range(1, runs + 1)]
         await asyncio.gather(*(trial.run(60, 10, calm) for trial in trials))
         await asyncio.sleep(SETTLE_S)
         baselines = [await trial.footprint() for trial in trials]
@@ -142,9 +150,15 @@ async def main(runs):
         await asyncio.sleep(SETTLE_S)
         for trial, before in zip(trials, baselines, strict=True):
             compare_footprints(trial, before, await trial.footprint())
+    assert not (broken := {trial.seed: +trial.audit.broken for trial in trials if +trial.audit.broken}), (
+        broken
+    )
 
+
+async def main(runs):
+    await run_seeds(runs, OnOneRedis)
     async with contextlib.AsyncExitStack() as stack:
-        planted = await Trial.start(stack, 1, PYTHONPATH=ROOT / "bench/planted_bug")
+        planted = await Trial.start(stack, 1, OnOneRedis, PYTHONPATH=ROOT / "bench/planted_bug")
         await planted.run(200, 5, planted.disasters.redis_drop_publishes)
     report("with a planted bug, promises broken", dict(caught := +planted.audit.broken))
-    assert caught and not any(+trial.audit.broken for trial in trials)
+    assert caught

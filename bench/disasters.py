@@ -1,4 +1,4 @@
-"""The faults of the chaos run. Each strikes, and mends what it broke."""
+"""The faults of the chaos run. Each strikes, and mends what it broke. `redis_disasters` adds Redis's."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ import time
 
 import redis
 
+from bench.stored import Stored
 from tests.harness.processes import eventually
 from tidewire_core.store.library import LEASE_S
 
@@ -15,8 +16,8 @@ from tidewire_core.store.library import LEASE_S
 class Disasters:
     """Faults of our processes, Redis and the database strike side by side, each kind in a random order."""
 
-    def __init__(self, system, failover, postgres, approving, chance):
-        self.system, self.failover, self.postgres, self.chance = system, failover, postgres, chance
+    def __init__(self, system, postgres, approving, chance):
+        self.system, self.stored, self.postgres, self.chance = system, Stored(system), postgres, chance
         self._approving = approving  # an event that is set as each approval is sent
         self.recoveries = {"alone": [], "beside a fault of Redis": []}
         self.lost_spans = []  # the times between which Redis was made to lose its writes
@@ -58,22 +59,18 @@ class Disasters:
         await process.exited(150)
         await eventually(process.start().is_ready, 60)
 
-    async def _ask(self, *command):
-        while True:
-            with contextlib.suppress(redis.RedisError):
-                return self.system.redis.client.execute_command(*command)
-            await asyncio.sleep(0.1)
-
     async def _time_recovery(self, worker, since):
-        holds = (await self._ask("HGETALL", "tidewire:holds")).items()
         keys = [
-            b"tidewire:gen:" + id for id, hold in holds if f".{worker}." in json.loads(hold).get("worker", "")
+            shard("record", id=id.decode())
+            for shard in self.stored.shards
+            for id, hold in (await self.stored.ask("HGETALL", shard("holds"))).items()
+            if f".{worker}." in json.loads(hold).get("worker", "")
         ]
-        tokens = {key: await self._ask("HGET", key, "token") for key in keys}
+        tokens = {key: await self.stored.ask("HGET", key, "token") for key in keys}
         while tokens:
             await asyncio.sleep(0.1)
             for key in list(tokens):
-                phase, token = await self._ask("HMGET", key, "phase", "token")
+                phase, token = await self.stored.ask("HMGET", key, "phase", "token")
                 if phase is None or (phase == b"running" and token != tokens[key]):
                     del tokens[key]
         if keys:
@@ -119,9 +116,9 @@ class Disasters:
         await self._kill_at_an_approval(self.system.apis)
 
     async def _archiver(self):
-        """The process that holds the archiver's lease."""
+        """The process that holds the archiver's lease, for the first shard."""
         while True:
-            holder = await self._ask("HGET", "tidewire:archive", "holder") or b""
+            holder = await self.stored.ask("HGET", self.stored.shards[0]("archive"), "holder") or b""
             for process in self.system.apis + self.system.workers:
                 if b".%d." % process.popen.pid in holder:
                     return process
@@ -150,66 +147,11 @@ class Disasters:
         await asyncio.sleep(self.chance.uniform(3, 12))
         self.postgres.thaw()
 
-    async def redis_cut(self):
-        self.system.proxy.cut()
-
-    async def redis_half_open(self):
-        self.system.proxy.go_half_open()
-        await asyncio.sleep(4)
-
-    async def redis_slow(self):
-        self.system.proxy.delay = 0.2
-        await asyncio.sleep(2)
-        self.system.proxy.delay = 0
-
-    async def redis_outage(self):
-        self.system.proxy.go_down()
-        await asyncio.sleep(self.chance.uniform(1, 9))
-        self.system.proxy.come_back()
-
-    async def redis_lose_replies(self):
-        for marker in (b"_create", b"_claim", b"_append", b"_commit"):
-            self.system.proxy.lose_reply_to = marker
-            await asyncio.sleep(0.3)
-
-    async def redis_drop_publishes(self):
-        self.system.proxy.drop_publishes = rb"\.end |[37]\.\w+ \[|:control:"
-        await asyncio.sleep(2)
-        self.system.proxy.drop_publishes = None
-
     async def process_flush_broker(self):
         for worker in self.system.workers:
             worker.freeze()
         await asyncio.sleep(0.5)
-        await self._ask("DEL", "tidewire:celery:interactive", "tidewire:celery:background")
+        with contextlib.suppress(redis.RedisError):  # Another fault may have it down.
+            self.system.redis.client.delete("tidewire:celery:interactive", "tidewire:celery:background")
         for worker in self.system.workers:
             worker.thaw()
-
-    async def redis_fill(self):
-        self.system.redis.client.config_set("maxmemory", 1_000_000)
-        await asyncio.sleep(2)
-        self.system.redis.client.config_set("maxmemory", 0)
-
-    async def redis_restart(self):
-        self.system.redis.kill()
-        await self.system.redis.start().answering()
-
-    # What Redis loses, only the worker that wrote it can write again. So no process fails beside these two.
-
-    async def redis_fail_over(self):
-        async with self._process_fault:
-            await self.failover.kill_master()
-            await asyncio.sleep(3)
-
-    async def redis_lose_tail(self):
-        server = self.system.redis
-        async with self._process_fault:
-            server.client.config_set("auto-aof-rewrite-percentage", 0)
-            await eventually(lambda: not server.client.info("persistence")["aof_rewrite_in_progress"])
-            since, size = time.monotonic(), server.aof.stat().st_size
-            await asyncio.sleep(0.5)
-            server.kill()
-            self.lost_spans.append((since, time.monotonic()))
-            await asyncio.to_thread(server.crash_back_to, size)
-            await server.answering()
-            await asyncio.sleep(3)

@@ -62,7 +62,7 @@ class Ours:
         for stream in streams:
             previous, cursor = (cursors.of_frame(self.orders[stream], number + n, b"0") for n in (1, 2))
             frames.append((self.made[stream]["id"], "0", number + 2, b" ".join((previous, cursor, events))))
-        assert not await logs.append(self.store, frames)
+        assert not await logs.append(self.store.shards[0], frames)
 
 
 class SocketIo(Ours):

@@ -10,13 +10,11 @@ import psutil
 
 from bench.approvals import TOOL, Approvals
 from bench.audit import Audit
-from bench.disasters import Disasters
 from bench.measure import scratch
 from tests.conftest import WITH_TOOLS
 from tests.harness.postgres import Postgres
 from tests.harness.processes import free_port
 from tests.harness.receiver import Receiver
-from tests.harness.sentinel import Failover
 from tests.harness.system import NEW_MODEL, OLD_MODEL, System, request
 
 
@@ -49,10 +47,10 @@ def plan_generation(chance, receiver):
 
 
 class Trial:
-    """One seed's system: two of each service, on PostgreSQL and a Redis with a replica and a Sentinel."""
+    """One seed's system: two of each service, on PostgreSQL and the Redis that its disasters are made for."""
 
     @classmethod
-    async def start(cls, stack, seed, **broadcaster_settings):
+    async def start(cls, stack, seed, disasters, **broadcaster_settings):
         self = cls()
         self.seed, self.chance, self.ends = seed, random.Random(seed), []
         self.receiver = stack.enter_context(Receiver())
@@ -60,8 +58,10 @@ class Trial:
         postgres = self.postgres = stack.enter_context(Postgres(folder).wait_ready())
         # With short-lived logs, results leave Redis while the faults are still striking.
         settings = {"database_url": postgres.url, "log_retention_s": 30, **WITH_TOOLS}
-        system = self.system = stack.enter_context(System(folder, proxied=True, **settings))
-        failover = await Failover(system).start()
+        system = self.system = stack.enter_context(System(folder, **disasters.SYSTEM, **settings))
+        approving = asyncio.Event()
+        self.disasters = disasters(system, postgres, approving, random.Random(seed))
+        await self.disasters.prepare()
         self.metrics_ports = {}
         for add, settings in (
             (system.add_api, {}),
@@ -74,8 +74,7 @@ class Trial:
         http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         apis = [f"http://127.0.0.1:{api.port}" for api in system.apis]
         self.audit = Audit(http, apis, [system.socket_url(0), system.socket_url(1)], random.Random(seed))
-        self.approvals = Approvals(self.audit, folder, random.Random(seed))
-        self.disasters = Disasters(system, failover, postgres, self.approvals.approving, random.Random(seed))
+        self.approvals = Approvals(self.audit, folder, approving, random.Random(seed))
         for customer in range(5):
             limits = {"max_concurrent": 150, "tokens_per_day": 10**12}
             await self.audit.call("PUT", f"/v1/customers/c{customer}/limits", limits)
