@@ -13,8 +13,27 @@ from tidewire.errors import InvalidRequest, TidewireError, type_of_status
 from tidewire_api import parameters, schemas
 from tidewire_api.context import Context
 from tidewire_api.http import error_reply
-from tidewire_api.routes import accounts, conversations, events, generations, messages, site, tokens, upstream
+from tidewire_api.routes import (
+    accounts,
+    calls,
+    conversations,
+    events,
+    generations,
+    messages,
+    site,
+    tokens,
+    upstream,
+)
 from tidewire_core.generation.options import describe
+
+
+class _Revalidated(StaticFiles):
+    """Browsers check each file again, or they might mix old and new modules after an upgrade."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["cache-control"] = "no-cache"
+        return response
 
 
 async def _as_error(request: Request, error: Exception) -> Response:
@@ -44,9 +63,9 @@ def make_app(context: Context) -> ASGIApp:
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
     app.state.context = context
-    for routes in (generations, events, conversations, messages, upstream, tokens, accounts, site):
+    for routes in (generations, calls, events, conversations, messages, upstream, tokens, accounts, site):
         app.include_router(routes.router)
-    app.mount("/static", StaticFiles(directory=site.STATIC, follow_symlink=True))
+    app.mount("/static", _Revalidated(directory=site.STATIC, follow_symlink=True))
     for kind in (TidewireError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _as_error)
 

@@ -1,12 +1,11 @@
 """What the routes of one process share, and who a request comes from."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Literal, cast
+from typing import Literal, Protocol, cast
 
 from starlette.requests import Request
 
-from tidewire.errors import NotFound, TidewireError, Unavailable
+from tidewire.errors import NotFound, TidewireError
 from tidewire_api.bodies import BodyBudget
 from tidewire_core.control import dispatch
 from tidewire_core.control.generations import Generations
@@ -14,8 +13,9 @@ from tidewire_core.generation.plan import Plan
 from tidewire_core.hub.hub import Hub
 from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
-from tidewire_core.service.tokens import Grant, Tokens, covers, not_allowed
+from tidewire_core.service.tokens import Grant, Kind, Tokens, covers, not_allowed, revoked
 from tidewire_core.service.upstreams import load_upstreams
+from tidewire_core.store import revocations
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store
 
@@ -25,6 +25,12 @@ DevMode = Literal["simulated", "live"]
 def _fingerprint(key: str) -> bytes:
     """Keys are looked up by hash, so the time that a lookup takes says nothing about them."""
     return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+class OpenFeed(Protocol):
+    def send_away(self) -> None: ...
+
+    def end_if_revoked(self) -> None: ...
 
 
 class Context:
@@ -38,27 +44,40 @@ class Context:
         self.upstreams = load_upstreams(settings)
         self.prices = prices_of(settings)
         self.bodies = BodyBudget(settings.max_body_bytes_in_flight)
+        # Browsers send answers, so those have a budget of their own and can't hold up the backend's creates.
+        self.answer_bodies = BodyBudget(settings.max_body_bytes_in_flight // 4)
         self.has_one_tenant = len(set(settings.tenant_of_key.values())) == 1
         self.stopping = False
-        self.open_feeds: set[Callable[[], None]] = set()  # each asks its viewer to reconnect
+        self.open_feeds: set[OpenFeed] = set()
         self._tenants = {_fingerprint(key): tenant for key, tenant in settings.tenant_of_key.items()}
 
     def require_room(self) -> None:
-        """Call this before opening a Feed, while a refusal can still have its own status."""
-        if len(self.open_feeds) >= self.settings.max_viewers:
-            raise Unavailable("This server has as many viewers as TIDEWIRE_MAX_VIEWERS allows.")
+        """TRANSITIONAL"""
 
     def caller(self, request: Request) -> str | Grant:
-        """A tenant for an API key, or what a viewer token grants."""
+        """A tenant for an API key, or what a viewer token grants.
+
+        This refuses only the revoked tokens that this process remembers. A route that shows or changes
+        anything goes through `checked_caller`.
+        """
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         secret = (bearer if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")).strip()
         if tenant := self._tenants.get(_fingerprint(secret)):
             return tenant
         if token := secret or request.query_params.get("token", "").strip():
-            return self.tokens.verify(token)
+            grant = self.tokens.verify(token)
+            if self.hub.revoked.is_known_revoked(grant):
+                raise revoked()
+            return grant
         raise TidewireError(
             "authentication_error", "Send an API key as `Authorization: Bearer KEY` or `x-api-key`."
         )
+
+    async def checked_caller(self, request: Request) -> str | Grant:
+        caller = self.caller(request)
+        if isinstance(caller, Grant):
+            await self.hub.revoked.check(caller)
+        return caller
 
     def tenant(self, request: Request) -> str:
         caller = self.caller(request)
@@ -66,21 +85,33 @@ class Context:
             raise not_allowed("this route; use an API key")
         return caller
 
-    async def own(self, request: Request, id: str) -> None:
+    async def own(self, request: Request, id: str) -> Plan:
         """Let only the generation's tenant through."""
-        if self.tenant(request) != (await self.generations.fetch_plan(id)).tenant:
+        tenant, plan = self.tenant(request), await self.generations.fetch_plan(id)
+        if tenant != plan.tenant:
             raise NotFound
+        return plan
 
     async def viewer(self, request: Request, id: str) -> Grant | None:
         """Let the generation's viewers through, and its tenant, for whom this is None."""
-        caller = self.caller(request)
+        caller = await self.checked_caller(request)
         return _admit(caller, id, await self.generations.fetch_plan(id))
 
     async def watchable(self, request: Request, id: str) -> tuple[Record, Grant | None]:
         """The same, for a route that needs the whole record anyway."""
-        caller = self.caller(request)
+        caller = await self.checked_caller(request)
         record = await self.generations.fetch(id)
         return record, _admit(caller, id, record.plan)
+
+    async def revoke(self, tenant: str, kind: Kind, name: str) -> None:
+        await revocations.revoke(self.store, tenant, kind, [name])
+        await self.hub.revoked.catch_up()
+
+    async def end_revoked_feeds(self) -> None:
+        await self.hub.revoked.changed.wait()
+        self.hub.revoked.changed.clear()
+        for feed in list(self.open_feeds):
+            feed.end_if_revoked()
 
 
 def _admit(caller: str | Grant, id: str, plan: Plan) -> Grant | None:

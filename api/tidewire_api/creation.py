@@ -12,8 +12,10 @@ from tidewire.protocol.jsonio import Json, RawObject, dumps
 from tidewire_api import following
 from tidewire_api.context import Context
 from tidewire_api.following import Past
+from tidewire_core.control.commits import seed_for_retry
 from tidewire_core.generation.options import LATEST, MessagesRequest, Options, check_for_batch
 from tidewire_core.generation.plan import ApiHeaders, Plan
+from tidewire_core.service import traces
 from tidewire_core.service.targets import check_webhook_url
 from tidewire_core.store.creating import Idempotency, NewGeneration, Seed
 from tidewire_core.store.records import Record
@@ -60,16 +62,17 @@ def check_options(context: Context, given: Json, within: str = "") -> Options:
     return Options.check({"retention": context.settings.retention_s, **given}, within)
 
 
-async def start(context: Context, asked: Asked) -> Record:
+async def start(context: Context, request: Request, asked: Asked) -> Record:
     _check(context, asked)
     past = Past()
     if asked.options.follows:
         repeated_bytes = len(dumps(without(asked.request.values, ("messages",))))
         past = await following.of_create(context.generations, asked.tenant, asked.options, repeated_bytes)
-    return await _store(context, asked, past, None)
+    return await _store(context, request, asked, past, None)
 
 
-async def start_again(context: Context, id: str, once: Idempotency | None) -> Record:
+async def start_again(context: Context, request: Request, id: str) -> Record:
+    once = idempotency(request, {"retry_of": id})
     record = await context.generations.fetch(id)
     async with context.bodies.hold(record.plan.bytes):
         can_retry = record.status in ("failed", "cancelled")
@@ -81,7 +84,8 @@ async def start_again(context: Context, id: str, once: Idempotency | None) -> Re
         plan = record.plan
         asked = Asked(plan.tenant, RawObject(prompt.decode()), options, plan.headers, once, retry_of=id)
         _check(context, asked)
-        return await _store(context, asked, await following.of_retry(context.generations, record), None)
+        past = await following.of_retry(context.generations, record)
+        return await _store(context, request, asked, past, seed_for_retry(record))
 
 
 def _check(context: Context, asked: Asked) -> None:
@@ -111,20 +115,25 @@ def _check_tools(tools: object, options: Options) -> None:
             raise InvalidRequest(f"client_tools: {name} isn't in request.tools; define it there")
 
 
-async def _store(context: Context, asked: Asked, past: Past, seed: Seed | None) -> Record:
+async def _store(context: Context, request: Request, asked: Asked, past: Past, seed: Seed | None) -> Record:
     options = asked.options
     asked.request.discard("stream")
     prompt = asked.request.encode()
-    new = NewGeneration(
-        plan=_plan(context, asked, past, len(prompt)),
-        options={**dict(options), "viewer": dict(options.viewer), "retry_of": asked.retry_of},
-        prompt=prompt,
-        once=asked.once,
-        parent=past.parent,
-        follows_latest=options.follows == LATEST,
-        seed=seed,
-    )
-    return await context.generations.create(new)
+    with traces.of_create(
+        request.headers, {"tidewire.tenant": asked.tenant, "tidewire.customer": options.customer}
+    ):
+        new = NewGeneration(
+            plan=_plan(context, asked, past, len(prompt)),
+            options={**dict(options), "viewer": dict(options.viewer), "retry_of": asked.retry_of},
+            prompt=prompt,
+            once=asked.once,
+            parent=past.parent,
+            follows_latest=options.follows == LATEST,
+            seed=seed,
+        )
+        record = await context.generations.create(new)
+        traces.note({"tidewire.generation": record.id})
+    return record
 
 
 def _plan(context: Context, asked: Asked, past: Past, prompt_bytes: int) -> Plan:
@@ -154,4 +163,5 @@ def _plan(context: Context, asked: Asked, past: Past, prompt_bytes: int) -> Plan
         unwatched=options.on_unwatched == "cancel",
         mcp=bool(values.get("mcp_servers")),
         passthrough=asked.passthrough,
+        trace=traces.current(),
     )

@@ -6,15 +6,16 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Self
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tidewire.errors import TidewireError
+from tidewire.errors import TidewireError, Unavailable
 from tidewire.protocol.jsonio import Json, loads
 from tidewire_api.context import Context
 from tidewire_core.hub.subscriptions import GenerationSubscription
 from tidewire_core.hub.viewer import Style
-from tidewire_core.service.tokens import Grant, expired, sight_of
+from tidewire_core.service.tokens import Grant, expired, revoked, sight_of
 
 _BUFFER_BYTES = 64 * 1024
 
@@ -42,6 +43,8 @@ def events_in(frames: list[bytes]) -> list[Json]:
 class Feed:
     """Holds a place among this process's viewers for as long as it is entered.
 
+    Making one raises if there is no place, so make it while a refusal can still have its own status.
+
     After `watch`, iterating gives the frames that have come, and an empty list each time that a keep-alive
     is due. When the iteration stops, `ended`, `error` or `hung_up` says why. With none of them, the server
     is stopping and the client is to reconnect.
@@ -50,16 +53,23 @@ class Feed:
     def __init__(
         self,
         context: Context,
-        receive: Receive,
+        request: Request | Receive,
         grant: Grant | None,
         *,
         resumable: bool = True,
         keepalive_s: float | None = None,
     ) -> None:
+        if not isinstance(request, Request):  # TRANSITIONAL
+            request, self._tenant = Request({"type": "http"}, request), ""
+        else:
+            self._tenant = grant.tenant if grant else context.tenant(request)
+        if len(context.open_feeds) >= context.settings.max_viewers:
+            raise Unavailable("This server has as many viewers as TIDEWIRE_MAX_VIEWERS allows.")
+        context.hub.places.require(self._tenant, grant)
         self.ended = self.hung_up = False
         self.error: TidewireError | None = None
         self._context = context
-        self._receive = receive
+        self._receive = request.receive
         self._grant = grant
         self._resumable = resumable
         self._keepalive_s = keepalive_s or context.settings.keepalive_s
@@ -71,12 +81,14 @@ class Feed:
         self._subscription: GenerationSubscription | None = None
 
     def __enter__(self) -> Self:
-        self._context.open_feeds.add(self._on_shutdown)
+        self._context.open_feeds.add(self)
+        self._context.hub.places.take(self._tenant, self._grant)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop()
-        self._context.open_feeds.discard(self._on_shutdown)
+        self._context.open_feeds.discard(self)
+        self._context.hub.places.give_back(self._tenant, self._grant)
         if self._subscription:
             self._hangup.cancel()
             self._timer.cancel()
@@ -91,7 +103,8 @@ class Feed:
         self._set_timer()
         self._subscription.resume()
         if self._context.stopping:
-            self._on_shutdown()
+            self.send_away()
+        self.end_if_revoked()
 
     def __aiter__(self) -> Self:
         return self
@@ -136,9 +149,15 @@ class Feed:
         self.ended = error is None
         self._stop(error)
 
-    def _on_shutdown(self) -> None:
+    def send_away(self) -> None:
+        """The server is stopping, so a client that can resume elsewhere is made to."""
         if self._resumable:
             self._stop()
+
+    def end_if_revoked(self) -> None:
+        if self._grant and self._context.hub.revoked.is_known_revoked(self._grant):
+            self._frames.clear()
+            self._stop(revoked())
 
     def _set_timer(self) -> None:
         """One timer serves both the next keep-alive and the token's expiry."""

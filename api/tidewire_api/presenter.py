@@ -4,11 +4,10 @@ from urllib.parse import urlencode
 
 from starlette.requests import Request
 
-from tidewire.protocol.fold import text_of, without
+from tidewire.protocol.fold import text_of
 from tidewire.protocol.jsonio import Json
 from tidewire_api import schemas
 from tidewire_api.context import Context
-from tidewire_core.generation.history import history
 from tidewire_core.generation.options import Options
 from tidewire_core.generation.state import State
 from tidewire_core.generation.views import Sight
@@ -16,8 +15,6 @@ from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.tokens import Grant, sight_of
 from tidewire_core.store import logs
 from tidewire_core.store.records import Record
-
-_BOOKKEEPING = ("uncounted_from", "kept_chars")
 
 
 async def current_state(context: Context, record: Record) -> State:
@@ -42,6 +39,7 @@ def describe(record: Record, state: State, grant: Grant | None) -> Json:
 
 def _for_viewers(record: Record, state: State, sight: Sight) -> schemas.Generation:
     messages, outcome, options = state.fold.messages, record.outcome or {}, record.options
+    waiting = state.pending_calls() if record.status == "requires_action" else []
     return schemas.Generation(
         id=record.id,
         status=record.status,
@@ -51,8 +49,8 @@ def _for_viewers(record: Record, state: State, sight: Sight) -> schemas.Generati
         text=text_of(messages),
         message=sight.message(messages[-1]) if messages else None,
         stop_reason=outcome.get("stop_reason"),
-        pending_calls=[],
-        continued=any("kept_chars" in attempt for attempt in state.attempts),
+        pending_calls=[sight.call(call, waiting=True) for call in waiting],
+        continued=state.continued,
         usage=state.usage,
         error=sight.error(outcome["error"]) if outcome.get("error") else None,
         priority=options["priority"],
@@ -68,8 +66,10 @@ def _for_the_tenant(record: Record, state: State) -> Json:
     webhook = record.webhook or {"state": "pending", "attempts": 0}
     completed = record.status == "completed"
     return {
-        "history": history(state.fold.drafts, state.calls, completed=completed) if record.outcome else [],
-        "attempts": [{"error": None, "dropped": None, **without(a, _BOOKKEEPING)} for a in state.attempts],
+        "history": state.history(completed=completed) if record.outcome else [],
+        "attempts": state.shown_attempts(rfc3339),
+        "calls": state.shown_calls(rfc3339),
+        "usage": state.usage | {"cost_usd": state.cost_usd},
         "webhook": webhook if record.plan.webhook else None,
     }
 

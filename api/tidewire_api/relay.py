@@ -11,6 +11,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -44,8 +45,9 @@ class Relay(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = self._context
-        context.require_room()
-        with Feed(context, receive, None, resumable=False, keepalive_s=self._keepalive_s) as feed:
+        with Feed(
+            context, Request(scope, receive), None, resumable=False, keepalive_s=self._keepalive_s
+        ) as feed:
             call = await self._start()
             writer = _Writer(send, call)
             try:
@@ -71,8 +73,7 @@ class Relay(Response):
         state = record.state()
         if record.status == "completed" and not call.streams:
             return state.fold.messages[-1]
-        status = state.attempts[-1]["status"] if state.attempts else None
-        return _as_upstream((record.outcome or {}).get("error") or _CUT_SHORT, status)
+        return _as_upstream((record.outcome or {}).get("error") or _CUT_SHORT, state.last_status)
 
 
 class _Writer:

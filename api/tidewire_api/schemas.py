@@ -26,7 +26,7 @@ class Error(BaseModel):
 
 @dataclass(kw_only=True)
 class Generation:
-    """What any viewer sees. An API key also gets every option, `history`, `attempts` and `webhook`."""
+    """What any viewer sees. An API key also gets every option, `history`, `attempts`, `calls`, `webhook`."""
 
     id: str
     status: Status

@@ -14,9 +14,10 @@ from tidewire_api.connections import limited_protocol
 from tidewire_api.context import Context, DevMode
 from tidewire_core.control import archiver, metrics
 from tidewire_core.control.sweeper import Sweeper
-from tidewire_core.service import memory, process
+from tidewire_core.service import memory, process, traces
 from tidewire_core.service.process import Address
 from tidewire_core.service.settings import Settings
+from tidewire_core.store import health
 
 log = structlog.get_logger()
 
@@ -32,8 +33,8 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._context.stopping = True
-        for send_away in self._context.open_feeds:
-            asyncio.get_running_loop().call_later(random.uniform(0, RECONNECT_SPREAD_S), send_away)
+        for feed in self._context.open_feeds:
+            asyncio.get_running_loop().call_later(random.uniform(0, RECONNECT_SPREAD_S), feed.send_away)
         await super().shutdown(sockets)
 
 
@@ -56,10 +57,12 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
             timeout_graceful_shutdown=int(settings.shutdown_grace_s) + RECONNECT_SPREAD_S,
         )
         process.prepare(settings, "api")
+        await health.require_usable(context.store)
         await context.generations.open()
         tasks = context.hub.tasks
         context.hub.start()
         tasks.repeat(memory.tidy, 0)
+        tasks.repeat(context.end_revoked_feeds, 0.2)
         Sweeper(context.store, tasks).start()
         archiver.start(context.generations, tasks)
         metrics.serve(address, context.store, tasks)
@@ -71,5 +74,6 @@ def serve(settings: Settings, address: Address, dev: DevMode | None = None) -> N
         log.info("api ready", host=address.host, port=address.port)
         await server.serve([listener])
         await tasks.close()
+        traces.flush()
 
     uvloop.run(main())

@@ -133,7 +133,7 @@ class Connection(asyncio.Protocol):
         if shared.stopping or len(shared.connections) > shared.settings.max_viewers:
             self.close(CloseCode.TRY_AGAIN_LATER, "This server is full or stopping.")
             return
-        self._session = Session(shared.hub, shared.tokens, self._transport.write, self._close_untrusted)
+        self._session = Session(shared.hub, shared.tokens, self._transport.write, self.close)
         if asked := dict(parse_qsl(query)):
             if "generation" in asked:
                 asked["id"] = asked["generation"]
@@ -194,9 +194,9 @@ class Connection(asyncio.Protocol):
             self._protocol.send_close(code, reason)
             self._flush()
 
-    def _close_untrusted(self) -> None:
+    def end_revoked(self) -> None:
         if self._session:
-            self.close(CloseCode.POLICY_VIOLATION, "No valid token.")
+            self._session.end_revoked()
 
     def check(self, now: float, wall_clock: float) -> None:
         """Called about once a second, in place of timers for each socket."""

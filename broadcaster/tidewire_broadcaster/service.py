@@ -4,6 +4,7 @@ import asyncio
 import random
 import signal
 import time
+from collections.abc import AsyncIterator
 
 import structlog
 import uvloop
@@ -18,6 +19,7 @@ from tidewire_core.service import memory, process
 from tidewire_core.service.process import Address
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.tokens import Tokens
+from tidewire_core.store import health
 from tidewire_core.store.health import ServerWatch
 from tidewire_core.store.store import Store
 
@@ -40,6 +42,7 @@ async def _main(settings: Settings, address: Address) -> None:
     store = Store(settings)
     shared = Shared(settings, Hub(Generations(store)), Tokens(settings))
     process.prepare(settings, "broadcaster")
+    await health.require_usable(store)
     await shared.hub.generations.open()
     loop, tasks, stop = asyncio.get_running_loop(), shared.hub.tasks, asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -47,6 +50,7 @@ async def _main(settings: Settings, address: Address) -> None:
     shared.hub.start()
     tasks.repeat(memory.tidy, 0)
     tasks.repeat(lambda: _check_all(shared), 1)
+    tasks.repeat(lambda: _end_revoked(shared), 0.2)
     tasks.repeat(ServerWatch(store).check, 1)
     SOCKETS.set_function(lambda: len(shared.connections))
     metrics.serve(address, store, tasks)
@@ -68,10 +72,23 @@ async def _main(settings: Settings, address: Address) -> None:
 
 
 async def _check_all(shared: Shared) -> None:
+    async for connections in _in_slices(shared):
+        now, wall_clock = time.monotonic(), time.time()
+        for connection in connections:
+            connection.check(now, wall_clock)
+
+
+async def _end_revoked(shared: Shared) -> None:
+    await shared.hub.revoked.changed.wait()
+    shared.hub.revoked.changed.clear()
+    async for connections in _in_slices(shared):
+        for connection in connections:
+            connection.end_revoked()
+
+
+async def _in_slices(shared: Shared) -> AsyncIterator[list[Connection]]:
+    """Every open connection, with a turn for frames to go out between slices."""
     connections = list(shared.connections)
     for start in range(0, len(connections), _CHECKS_AT_ONCE):
-        now, wall_clock = time.monotonic(), time.time()
-        for connection in connections[start : start + _CHECKS_AT_ONCE]:
-            if connection in shared.connections:
-                connection.check(now, wall_clock)
+        yield [each for each in connections[start : start + _CHECKS_AT_ONCE] if each in shared.connections]
         await asyncio.sleep(0)

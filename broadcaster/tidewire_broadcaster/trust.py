@@ -8,23 +8,27 @@ TIDEWIRE_TOKEN_TIMEOUT_S.
 import time
 from collections.abc import Callable, Sequence
 
+from websockets.frames import CloseCode
+
 from tidewire.errors import NotFound, TidewireError
 from tidewire_core.hub.hub import Hub
 from tidewire_core.service.tokens import Grant
 
+Close = Callable[[CloseCode, str], None]
+
 
 class Trust:
-    __slots__ = ("_hub", "_looking", "_on_lost", "_timeout_s", "until")
+    __slots__ = ("_close", "_hub", "_looking", "_timeout_s", "until")
 
-    def __init__(self, hub: Hub, on_lost: Callable[[], None]) -> None:
+    def __init__(self, hub: Hub, close: Close) -> None:
         self.until = time.time()  # `renew` is due after this, and the socket has one timeout more
         self._hub = hub
-        self._on_lost = on_lost
+        self._close = close
         self._timeout_s = hub.store.settings.token_timeout_s
         self._looking = False
 
     def doubt(self) -> None:
-        """One of the socket's generations has gone, so start the timeout unless another token is valid."""
+        """A token or a generation has gone, so the timeout starts unless another token is valid."""
         self.until = min(self.until, time.time())
 
     def renew(self, grants: Sequence[Grant], now: float) -> None:
@@ -44,7 +48,7 @@ class Trust:
                     self._extend(grant, now)
                     return
             if now - self.until > self._timeout_s:
-                self._on_lost()
+                self._close(CloseCode.POLICY_VIOLATION, "No valid token.")
         finally:
             self._looking = False
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import uuid
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -98,3 +99,23 @@ async def test_headers_are_limited_on_a_connections_later_requests_too(system, s
     with contextlib.suppress(ConnectionResetError):
         assert await asyncio.wait_for(reader.read(), 8) == b""
     writer.close()
+
+
+async def test_the_list_filters_by_time_as_people_write_it(api):
+    group = uuid.uuid4().hex
+    first, second, third = [await api.run(group=group) for _ in range(3)]
+
+    async def listed(query):
+        page = await api.ok("GET", f"/v1/generations?group={group}&{query}")
+        return [generation["id"] for generation in page["data"]]
+
+    in_paris = datetime.fromisoformat(first["created_at"]).astimezone(timezone(timedelta(hours=1)))
+    for time in (first["created_at"], in_paris.isoformat(), in_paris.isoformat(" ")):
+        assert await listed(f"created_after={time}") == [third["id"], second["id"]]
+        assert await listed(f"created_after={time}&created_before={third['created_at']}") == [second["id"]]
+    assert await listed(f"created_before={third['created_at']}&after={second['id']}") == [first["id"]]
+    assert len(await listed("created_after=2020-01-01&created_before=9999-12-31")) == 3
+    assert await listed("created_before=1960-01-01") == []
+    for unclear in ("2027-01-04T14:02", "yesterday"):
+        refused = await api.get("/v1/generations", params={"created_after": unclear})
+        assert refused.status_code == 400 and "created_after" in refused.text

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from tidewire.protocol.jsonio import Json, loads
-from tidewire_api import pages, schemas
+from tidewire_api import ai_sdk, pages, schemas
 from tidewire_api.context import Context, context_of
 from tidewire_api.presenter import current_state, describe
 from tidewire_core.control import conversations
@@ -29,7 +29,7 @@ async def get_conversation(
 ) -> Response:
     """The newest page of the current branch, oldest first. `before` is the first id of the page you have."""
     context = context_of(request)
-    caller = context.caller(request)
+    caller = await context.checked_caller(request)
     tenant, grant = (caller.tenant, caller) if isinstance(caller, Grant) else (caller, None)
     if grant and not (grant.can_list and grant.conversation == id):
         raise not_allowed("reading that conversation; mint one for it with can_list")
@@ -38,6 +38,8 @@ async def get_conversation(
 
     async def show(record: Record) -> list[Json]:
         state = await current_state(context, record)
+        if format == "ai-sdk":
+            return ai_sdk.ui_messages(record, await _input(context, record), replay(record, state))
         shown = describe(record, state, grant)
         if not grant:
             shown["input"] = await _input(context, record)
@@ -50,6 +52,8 @@ async def get_conversation(
     else:
         turns = _current_branch(context, tenant, id)
     page = await pages.fill(_within(id, turns) if grant else turns, limit, show)
+    if format == "ai-sdk":
+        return page.reply(reverse=True, before=next(reversed(page.items), None))
     return page.reply(reverse=True)
 
 
@@ -57,7 +61,9 @@ async def get_conversation(
 async def delete_conversation(request: Request, id: Name) -> Response:
     """Cancel and erase every generation in it, on every branch. Their usage still counts."""
     context = context_of(request)
-    await conversations.delete(context.generations, context.tenant(request), id)
+    tenant = context.tenant(request)
+    await context.revoke(tenant, "conversation", id)
+    await conversations.delete(context.generations, tenant, id)
     return Response(status_code=204)
 
 

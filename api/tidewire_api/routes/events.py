@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 
 from tidewire.errors import Unavailable
 from tidewire.protocol.jsonio import Json, dumps
-from tidewire_api.ai_sdk import UiStream
+from tidewire_api import ai_sdk
 from tidewire_api.context import Context, context_of
-from tidewire_api.feed import KEEPALIVE, STREAM_HEADERS, EventStream, Feed, as_json, as_sse, events_in
+from tidewire_api.feed import KEEPALIVE, STREAM_HEADERS, EventStream, Feed, as_sse
 from tidewire_core.generation import cursors
 
 router = APIRouter(tags=["generations"])
@@ -26,14 +26,14 @@ _RESPONSES: dict[int | str, Json] = {
 async def stream_events(
     request: Request, id: str, after: str = "", format: Literal["frames", "ai-sdk"] = "frames"
 ) -> Response:
-    """One frame an event. Resumes from `Last-Event-ID`, else `after`. `ai-sdk` always starts from the top."""
+    """One frame an event. Resumes from `Last-Event-ID`, else `after`.
+
+    For `ai-sdk`, `after` is the number of steps that the client already has.
+    """
     context = context_of(request)
     if format == "ai-sdk":
         record, grant = await context.watchable(request, id)
-        context.require_room()
-        feed = Feed(context, request.receive, grant, resumable=False)
-        ui = UiStream(id, record.options.get("run_tools", ()))
-        return EventStream(_ui_chunks(feed, id, ui), {"x-vercel-ai-ui-message-stream": "v1"})
+        return ai_sdk.response(context, request, record, grant, after)
     try:
         return await _open(context, request, id, request.headers.get("last-event-id") or after)
     except Unavailable:
@@ -49,8 +49,7 @@ async def _open(context: Context, request: Request, id: str, after: str) -> Resp
         if cursor == cursors.of_end((await context.generations.fetch(id)).order):
             return Response(status_code=204)
         cursor = cursors.UNKNOWN
-    context.require_room()
-    return EventStream(_frames(Feed(context, request.receive, grant), id, cursor))
+    return EventStream(_frames(Feed(context, request, grant), id, cursor))
 
 
 def _retry_field() -> bytes:
@@ -79,19 +78,3 @@ async def _frames(feed: Feed, id: str, cursor: bytes) -> AsyncGenerator[bytes]:
             yield b"".join(frames) or KEEPALIVE
     if feed.error:
         yield b"event: error\ndata: %b\n\n" % dumps({**feed.error.body, "id": id})
-
-
-async def _ui_chunks(feed: Feed, id: str, ui: UiStream) -> AsyncGenerator[bytes]:
-    def encode(*chunks: Json) -> bytes:
-        return b"".join(b"data: %b\n\n" % dumps(chunk) for chunk in chunks)
-
-    with feed:
-        feed.watch(id, cursors.START, as_json)
-        yield encode(ui.start())
-        async for frames in feed:
-            yield (
-                encode(*(chunk for event in events_in(frames) for chunk in ui.translate(event))) or KEEPALIVE
-            )
-    if feed.error:
-        yield encode({"type": "error", "errorText": feed.error.message})
-    yield b"data: [DONE]\n\n"

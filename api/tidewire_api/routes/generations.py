@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from tidewire.errors import InvalidRequest
+from tidewire.errors import InvalidRequest, TidewireError
 from tidewire.protocol.fold import without
 from tidewire.protocol.jsonio import Json
-from tidewire_api import creation, pages, schemas
+from tidewire_api import creation, pages, schemas, times
 from tidewire_api.context import Context, context_of
 from tidewire_api.feed import Feed
-from tidewire_api.http import reply
+from tidewire_api.http import reply, reply_encoded
 from tidewire_api.presenter import access, present
-from tidewire_core.control import takeover
+from tidewire_core.control import prompts, takeover
 from tidewire_core.generation import cursors
 from tidewire_core.generation.lifecycle import STATUSES, Status
-from tidewire_core.generation.options import Name
+from tidewire_core.generation.options import MessagesRequest, Name
 from tidewire_core.service.tokens import Grant, not_allowed
 from tidewire_core.store.records import Record
 
@@ -39,12 +40,19 @@ async def create_generation(request: Request) -> Response:
             raise InvalidRequest("request: required; it must be a Messages API body")
         options = creation.check_options(context, without(body.values, ("request",)))
         once = creation.idempotency(request, body.values)
-        record = await creation.start(context, creation.Asked(tenant, body.inner, options, headers, once))
+        record = await creation.start(
+            context, request, creation.Asked(tenant, body.inner, options, headers, once)
+        )
     return await _accepted(context, request, record)
 
 
 async def _accepted(context: Context, request: Request, record: Record) -> Response:
-    grant = Grant(record.plan.tenant, generation=record.id, **record.options["viewer"])
+    plan, viewer = record.plan, record.options["viewer"]
+    grant = Grant(plan.tenant, record.id, issued=record.order, **without(viewer, ("subject",)))
+    grant = grant.held_by(viewer.get("subject"), plan.conversation)
+    # A repeat of a create may come after a revocation, and must get a token that works.
+    if plan.idempotency and (cutoff := await context.hub.revoked.cutoff_over(grant)):
+        grant = grant._replace(issued=cutoff + 1)
     return reply(await present(context, record) | access(context, request, grant), 202)
 
 
@@ -55,13 +63,19 @@ async def list_generations(
     conversation: Name | None = None,
     group: Name | None = None,
     customer: Name | None = None,
+    created_after: times.Time | None = None,
+    created_before: times.Time | None = None,
     limit: pages.Limit = pages.DEFAULT_LIMIT,
     after: str | None = None,
 ) -> Response:
     """Newest first. `after` is the last id of the page before."""
     context = context_of(request)
     tenant = context.tenant(request)
-    before = (await pages.place_of(context, tenant, after, "after")).order if after else None
+    bounds = [times.order_at(created_before)] if created_before else []
+    if after:
+        bounds.append((await pages.place_of(context, tenant, after, "after")).order)
+    before = min(bounds, default=None)
+    since = times.first_order_after(created_after) if created_after else 0
     named = {"conversation": conversation, "group": group, "customer": customer}
     filters = {name: value for name, value in named.items() if value}
 
@@ -69,7 +83,14 @@ async def list_generations(
         return [await present(context, record)]
 
     records = context.generations.newest_first(tenant, [status] if status else STATUSES, filters, before)
-    return (await pages.fill(records, limit, show)).reply()
+    return (await pages.fill(_back_to(since, records), limit, show)).reply()
+
+
+async def _back_to(order: int, records: AsyncIterator[Record]) -> AsyncIterator[Record]:
+    async for record in records:
+        if record.order < order:
+            return
+        yield record
 
 
 @router.get("/{id}", response_model=schemas.Generation)
@@ -86,9 +107,8 @@ async def get_generation(
 
 
 async def _wait(context: Context, request: Request, id: str, grant: Grant | None, seconds: float) -> None:
-    context.require_room()
     # No frame leaves this function, so none needs to be cut down to the token's view.
-    feed = Feed(context, request.receive, grant and grant._replace(view="full"))
+    feed = Feed(context, request, grant and grant._replace(view="full"))
     with feed, contextlib.suppress(TimeoutError):
         feed.watch(id, cursors.START, _only_pauses)
         async with asyncio.timeout(seconds):
@@ -102,6 +122,18 @@ async def _wait(context: Context, request: Request, id: str, grant: Grant | None
 
 def _only_pauses(cursor: bytes, frame: bytes) -> bytes:
     return cursor if b'"generation.requires_action"' in frame else b""
+
+
+@router.get("/{id}/request", response_model=MessagesRequest)
+async def get_request(request: Request, id: str) -> Response:
+    """The Messages body, with the turns that it followed."""
+    context = context_of(request)
+    plan = await context.own(request, id)
+    async with context.bodies.hold(plan.bytes + plan.history_bytes):
+        body = await prompts.assemble(context.generations, await context.generations.fetch(id))
+    if body is None:
+        raise TidewireError("conflict_error", "This request wasn't kept. Create it with keep_request.")
+    return reply_encoded(body)
 
 
 @router.post("/{id}/cancel", response_model=schemas.Generation)
@@ -120,7 +152,7 @@ async def retry_generation(request: Request, id: str) -> Response:
     """Create a generation that takes up a failed or cancelled one, after its last tool result."""
     context = context_of(request)
     await context.own(request, id)
-    record = await creation.start_again(context, id, creation.idempotency(request, {"retry_of": id}))
+    record = await creation.start_again(context, request, id)
     return await _accepted(context, request, record)
 
 

@@ -35,7 +35,7 @@ async def create_message(request: Request) -> Response:
                 raise InvalidRequest("stream: must be true or false")
             once = creation.idempotency(request, [body.values, named] if named else body.values)
             asked = creation.Asked(tenant, body, options, headers, once, passthrough=True)
-            record = await creation.start(context, asked)
+            record = await creation.start(context, request, asked)
         return Call(record.id, streams=bool(streams), may_come_back=once is not None)
 
     return Relay(context, start, _keepalive_s(request, context.settings.keepalive_s))

@@ -88,6 +88,7 @@ class ViewerRights(Strict, frozen=True):
     can_cancel: bool = False
     can_respond: bool = False
     view: View = "full"
+    subject: Name | None = None  # the caller's id for whoever holds it
 
 
 class Options(Strict):

@@ -14,7 +14,7 @@ from tidewire.protocol.jsonio import Json, dumps, loads
 View = Literal["full", "text"]
 
 _MESSAGE_FIELDS = ("id", "type", "role", "model", "stop_reason", "stop_sequence", "usage")
-_CALL_FIELDS = ("type", "tool_use_id", "label", "state", "needs")
+_CALL_FIELDS = ("type", "tool_use_id", "block_id", "label", "state", "needs")
 
 _ERROR_TYPE = re.compile(r"[a-z_]{1,64}")
 _SENTENCES = {

@@ -5,8 +5,7 @@ reads the log until it is level again. So does a cohort that has heard nothing f
 last frame leaves no gap to see.
 """
 
-import asyncio
-from itertools import islice
+from functools import partial
 
 import structlog
 from prometheus_client import Counter, Gauge
@@ -16,13 +15,17 @@ from tidewire.protocol.events import merge, reset
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation import cursors
+from tidewire_core.hub.backlog import Backlog
 from tidewire_core.hub.listeners import Cause, Listener, Listeners
+from tidewire_core.hub.places import Places
 from tidewire_core.hub.results import Result
+from tidewire_core.hub.revoked import Revoked
 from tidewire_core.hub.topic import Topic
 from tidewire_core.hub.viewer import Cohort, Viewer
 from tidewire_core.service.process import Tasks, unique_name
 from tidewire_core.store import channels, logs, viewers
 from tidewire_core.store.logs import PageKind
+from tidewire_core.store.store import Shard
 
 log = structlog.get_logger()
 
@@ -44,19 +47,24 @@ class Hub:
         self.generations = generations
         self.store = generations.store
         self.tasks = Tasks()
+        self.revoked = Revoked(self.store)
+        self.places = Places(self.store.settings)
         self._name = unique_name()
         self._subscriber = channels.subscriber(self.store, self._on_message, self._on_listening)
         self._topics: dict[bytes, Topic] = {}
         self._listeners = Listeners()
-        self._behind: dict[Cohort, Topic] = {}
+        self._backlogs = {shard: Backlog() for shard in self.store.shards}
         self._need_viewers: set[Topic] = set()  # those that are cancelled when nobody watches
         self._newly_watched: list[str] = []
-        self._wake = asyncio.Event()
         self._reported = 0
 
     def start(self) -> None:
         self.tasks.repeat(self._subscriber.listen, 0.2)
-        self.tasks.repeat(self._catch_up, 0)
+        for shard in self.store.shards:
+            self.tasks.repeat(partial(self._catch_up, shard), 0)
+        for channel in self.revoked.channels:
+            self._subscriber.add(channel)
+        self.revoked.start(self.tasks)
         self.tasks.repeat(self._recheck, RECHECK_S)
         self.tasks.repeat(self._note_watched, 1)
         self.tasks.repeat(self._report, 3)
@@ -95,6 +103,7 @@ class Hub:
         topic = self._topics.get(channel)
         if topic is None:
             self._listeners.notify(channel, Cause.PUBLISHED)
+            self.revoked.on_published(channel)
             return
         previous, cursor, events = entry.split(b" ", 2)
         topic.heard = True
@@ -113,8 +122,10 @@ class Hub:
         self._listeners.notify(channel, Cause.RECONNECTED)
 
     def _mark(self, topic: Topic, cohort: Cohort) -> None:
-        self._behind[cohort] = topic
-        self._wake.set()
+        self._backlog_of(topic).add(topic, cohort)
+
+    def _backlog_of(self, topic: Topic) -> Backlog:
+        return self._backlogs[self.store.shard_of(topic.id)]
 
     async def _recheck(self) -> None:
         for topic in list(self._topics.values()):
@@ -129,11 +140,12 @@ class Hub:
 
     async def _note_watched(self) -> None:
         self._need_viewers = {topic for topic in self._need_viewers if topic.cohorts}
-        await self._tell_store_of([topic.id for topic in self._need_viewers])
+        self._tell_store_of([topic.id for topic in self._need_viewers])
 
-    async def _tell_store_of(self, watched: list[str]) -> None:
+    def _tell_store_of(self, watched: list[str]) -> None:
+        """Nothing waits for this, or a shard that is away would make the others' viewers look absent."""
         if watched:
-            await viewers.note_watched(self.store, watched, slack_ms=1000)
+            self.tasks.spawn(viewers.note_watched(self.store, watched, slack_ms=1000))
 
     async def _report(self) -> None:
         count = sum(
@@ -144,30 +156,25 @@ class Hub:
             await viewers.report_count(self.store, self._name, count)
             self._reported = count
 
-    async def _catch_up(self) -> None:
-        """One page for each of the cohorts that have waited longest, so that no backlog delays the rest."""
-        if not self._behind:
-            self._wake.clear()
-            await self._wake.wait()
-        asked = [
-            (topic, cohort, cohort.cursor) for cohort, topic in islice(self._behind.items(), _READS_AT_ONCE)
-        ]
-        for _, cohort, _ in asked:
-            del self._behind[cohort]
+    async def _catch_up(self, shard: Shard) -> None:
+        """One page for each of the cohorts that have waited longest, so that no long log delays the rest."""
+        backlog = self._backlogs[shard]
+        taken = await backlog.take(_READS_AT_ONCE)
+        asked = [(topic.id, cohort.cursor) for cohort, topic in taken]
         done = 0
         try:
-            pages = await logs.read(self.store, [(topic.id, cursor) for topic, _, cursor in asked])
-            for (topic, cohort, cursor), page in zip(asked, pages, strict=False):
+            pages = await logs.read(shard, asked)
+            for (cohort, topic), (_, cursor), page in zip(taken, asked, pages, strict=False):
                 try:
                     self._serve(topic, cohort, cursor, page)
                 except Exception as error:  # one unreadable generation mustn't hold up the others
                     topic.dismiss(cohort, _as_told(topic, error))
                 done += 1
         finally:
-            self._behind = {cohort: topic for topic, cohort, _ in asked[done:]} | self._behind
+            backlog.put_back(taken[done:])
         if self._newly_watched:
             # These viewers may be gone before the next round of `_note_watched`, and their visit counts.
-            self.tasks.spawn(self._tell_store_of(self._newly_watched))
+            self._tell_store_of(self._newly_watched)
             self._newly_watched = []
 
     def _serve(self, topic: Topic, cohort: Cohort, cursor: bytes, page: logs.Page) -> None:
@@ -225,7 +232,7 @@ class Hub:
         CATCH_UPS.inc()
         if afresh and cohort.cursor != cursors.START:
             events = b"[%b,%b" % (_RESET, events[1:])
-        marked = self._behind.pop(cohort, None) is not None
+        marked = self._backlog_of(topic).discard(cohort)
         if (there := topic.advance(cohort, cursor, events)) and (more or marked):
             self._mark(topic, there)
 

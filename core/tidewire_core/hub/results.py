@@ -11,12 +11,8 @@ from tidewire_core.store.records import Record
 
 def replay(record: Record, state: State) -> list[Json]:
     """Events that bring a viewer from nothing to where the generation is."""
-    events = state.replay(record.options.get("display"), started=bool(state.attempts))
-    if record.outcome:
-        events.append(record.outcome)
-    elif record.status == "requires_action":
-        events.append({"type": "generation.requires_action"})
-    return events
+    events = state.replay(record.options.get("display"), started=bool(state.attempts or state.fold.drafts))
+    return [*events, record.outcome] if record.outcome else events
 
 
 class ResultPage(NamedTuple):
