@@ -1,8 +1,11 @@
 import itertools
+import uuid
 
 import pytest
 
+from tests.archive.moving import Deployment
 from tests.harness.postgres import Postgres
+from tests.harness.processes import Redis
 
 _files = itertools.count()
 
@@ -20,3 +23,31 @@ def new_database(request, tmp_path_factory):
         return request.getfixturevalue("postgres").new_database
     folder = tmp_path_factory.mktemp("sqlite")
     return lambda: f"sqlite:///{folder}/{next(_files)}.db"
+
+
+@pytest.fixture(scope="package")
+def redis_server(tmp_path_factory):
+    server = Redis(tmp_path_factory.mktemp("redis"), "--appendfsync", "no")
+    yield server.wait_ready()
+    server.kill()
+
+
+@pytest.fixture
+async def process(redis_server):
+    """Makes the parts of one more process of the test's deployment, given its database's URL or none."""
+    prefix, made = f"test-{uuid.uuid4().hex[:8]}", []
+
+    def make(url=""):
+        made.append(Deployment(redis_server, prefix, url))
+        return made[-1]
+
+    yield make
+    for deployment in made:
+        deployment.close()
+
+
+@pytest.fixture
+async def ours(process, new_database):
+    deployment = process(new_database())
+    await deployment.copy()
+    return deployment

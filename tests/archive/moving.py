@@ -1,0 +1,57 @@
+"""Drive the move to the database one step at a time."""
+
+from tidewire_core.control.archiver import Archiver
+from tidewire_core.control.generations import Generations
+from tidewire_core.generation.lifecycle import STATUSES
+from tidewire_core.service.settings import Settings
+from tidewire_core.store import archiving
+from tidewire_core.store.store import Store
+
+
+class Deployment:
+    """One process's store, reader and archiver. Those with one prefix share their data in Redis."""
+
+    def __init__(self, redis, prefix, url=""):
+        self.redis, self.prefix = redis, prefix
+        self.store = Store(Settings.model_construct(redis_url=redis.url, prefix=prefix, database_url=url))
+        self.generations = Generations(self.store)
+        self.archive = self.generations.archive
+        self.archiver = Archiver(self.store, self.archive) if url else None
+
+    def close(self):
+        self.store.close()
+        if self.archive:
+            self.archive.database.close()
+
+    async def take(self):
+        return await archiving.take_batch(self.store, await self.archive.database.open())
+
+    async def copy(self):
+        """Bring the database up to date. The records are still in Redis afterwards."""
+        while await self.archiver.step():
+            pass
+
+    async def move(self):
+        await self.copy()
+        while await archiving.release(self.store, hurry=True):
+            pass
+
+    async def listed(self, statuses=STATUSES, before=None, tenant="acme", **filters):
+        found = self.generations.newest_first(tenant, statuses, filters, before)
+        return [record.id async for record in found]
+
+    async def branch(self, record):
+        return [turn.id async for turn in self.generations.branch(record)]
+
+    async def rows(self, query):
+        return await self.archive.database.read(lambda sql: sql.exec_driver_sql(query).all())
+
+    def keys(self):
+        return self.redis.client.keys(f"{self.prefix}:*")
+
+    def key_kinds(self):
+        return {key.split(b":")[1].decode() for key in self.keys()}
+
+    def wipe_redis(self):
+        for key in self.keys():
+            self.redis.client.delete(key)

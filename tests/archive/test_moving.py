@@ -1,0 +1,356 @@
+"""The reader gives the same answers at each step of the move, and every race with it has one outcome."""
+
+import asyncio
+import itertools
+import random
+
+import pytest
+
+from tests.harness.processes import eventually, free_port
+from tests.harness.store import complete, completed, create, new_generation, running, sweep
+from tidewire.errors import NotFound, SetupError, Unavailable
+from tidewire_core.generation.lifecycle import STATUSES
+from tidewire_core.store import archiving, ending, records, webhooks
+from tidewire_core.store.creating import Idempotency, KeyReused, Parent
+from tidewire_core.store.overview import overview
+
+# What Redis keeps however much has been moved.
+LASTING = {"archive", "archived-keys", "clock", "pace", "worker", "workers"}
+ONCE = Idempotency.of("key", b"body")
+
+
+async def cancelled(store, **how):
+    record = await create(store, priority="batch", **how)
+    await ending.cancel(store, record.id)
+    return await records.fetch(store, record.id)
+
+
+async def chat(store, turns, **how):
+    made = [await completed(store, keep_request=True, **how)]
+    for _ in range(turns - 1):
+        made.append(await completed(store, parent=Parent.of(made[-1]), **how))
+    return made
+
+
+async def is_gone(deployment, id):
+    try:
+        await deployment.generations.fetch(id)
+    except NotFound:
+        return True
+    return False
+
+
+def unreachable(process):
+    """A process of the same deployment, to which the database is away."""
+    return process(f"postgresql://nobody@127.0.0.1:{free_port()}/nothing")
+
+
+async def test_every_read_is_the_same_at_each_step_of_the_move(ours):
+    chance, made = random.Random(1), []
+    for number in range(90):
+        names = {name: chance.choice([None, "a", "a", "é 🌊"]) for name in ("group", "customer")}
+        if number % 10 == 0:
+            made.append(await create(ours.store, priority="batch", **names))
+        else:
+            end = chance.choice([completed, completed, cancelled])
+            made.append(await end(ours.store, conversation=chance.choice([None, "a"]), **names))
+    await completed(ours.store, tenant="other", group="a", customer="a", conversation="a")
+    scopes = ("conversation", "group", "customer")
+    filters = [
+        dict.fromkeys(some, "a") for count in range(4) for some in itertools.combinations(scopes, count)
+    ]
+    reader = ours.generations
+
+    async def answers():
+        return [
+            [
+                await ours.listed(statuses, **named)
+                for named in filters
+                for statuses in (STATUSES, ["cancelled"])
+            ],
+            await ours.listed(before=made[50].order, group="é 🌊"),
+            await reader.count_group("acme", "a"),
+            [await reader.in_conversation("acme", "a", since) for since in (None, 0, made[50].order, 2**52)],
+            [(await reader.fetch(record.id)).fields for record in made],
+            [await reader.fetch_plan(record.id) for record in made[:10]],
+            await reader.fetch_prompts([record.id for record in made]),
+            await reader.place_of("acme", made[1].id),
+        ]
+
+    before = await answers()
+    assert before[0][0] == [record.id for record in reversed(made)]
+    batch = await ours.take()
+    assert await ours.take() == batch._replace(amendments_revision=pytest.approx(batch.number, rel=1e-6))
+    assert await answers() == before
+    for _ in range(2):
+        await ours.archive.store(batch)
+    assert await answers() == before
+    for _ in range(2):
+        await archiving.confirm(ours.store, batch)
+    assert await answers() == before
+    await ours.move()
+    assert len(await records.fetch_many(ours.store, [record.id for record in made])) == 9
+    assert await answers() == before
+
+
+async def test_a_record_stays_for_its_log_and_its_worker_and_then_leaves_nothing(ours):
+    (record, _) = await chat(ours.store, 2, conversation="a", group="a")
+    await cancelled(ours.store, once=ONCE, customer="a")
+    await ours.copy()
+    assert await records.fetch(ours.store, record.id)
+    await ours.move()
+    assert ours.key_kinds() <= LASTING | {"batchable"}
+
+
+async def test_a_group_is_counted_exactly_while_its_members_end_and_move(ours):
+    members = [await create(ours.store, priority="batch", group="a") for _ in range(60)]
+
+    async def end_and_move():
+        for member in members:
+            await ending.cancel(ours.store, member.id)
+            await ours.move()
+
+    moving, totals = asyncio.create_task(end_and_move()), set()
+    while not moving.done():
+        totals.add(sum((await ours.generations.count_group("acme", "a")).values()))
+    await moving
+    assert totals == {60}
+
+
+@pytest.mark.parametrize("step", ["queued", "taken", "stored", "confirmed", "released"])
+async def test_a_generation_that_is_deleted_during_the_move_never_comes_back(ours, step):
+    record = await cancelled(ours.store, group="a", once=ONCE)
+
+    async def delete_if(reached):
+        if step == reached:
+            for _ in range(2):
+                await ours.generations.delete(record.id)
+
+    await delete_if("queued")
+    batch = await ours.take()
+    await delete_if("taken")
+    refused = await ours.archive.store(batch)
+    await delete_if("stored")
+    await archiving.confirm(ours.store, batch, refused)
+    await delete_if("confirmed")
+    await ours.move()
+    await delete_if("released")
+    await ours.archive.store(batch._replace(number=batch.number + 10**9))  # an archiver that wakes up late
+
+    for _ in ("as it is", "after a wipe"):
+        assert await is_gone(ours, record.id) and await ours.listed() == []
+        assert not any((await ours.generations.count_group("acme", "a")).values())
+        assert (await ours.generations.place_of("acme", record.id)).order == record.order
+        ours.wipe_redis()
+    assert await ours.rows("SELECT plan, record, prompt FROM generations") == [(None, None, None)]
+    assert (await ours.generations.create(new_generation(once=ONCE))).id != record.id
+
+
+async def test_a_deleted_generation_that_an_old_copy_of_redis_brings_back_is_erased_again(ours):
+    record = await completed(ours.store)
+    copy = {key: ours.redis.client.dump(key) for key in ours.keys()}
+    await ours.generations.delete(record.id)
+    for key, value in copy.items():
+        ours.redis.client.restore(key, 0, value, replace=True)
+    await ours.copy()
+    assert await is_gone(ours, record.id)
+
+
+async def settle(store, id, tries):
+    await webhooks.settle(store, id, tries=tries, retry_ms=100_000, summary={"attempts": tries})
+
+
+async def test_a_change_during_or_after_the_move_reaches_the_database(ours):
+    record = await completed(ours.store, webhook=True)
+    first = await ours.take()
+    await settle(ours.store, record.id, 1)
+    await ours.archive.store(first)
+    await archiving.confirm(ours.store, first)
+    await archiving.release(ours.store, hurry=True)
+    assert await records.fetch(ours.store, record.id)
+    await ours.move()
+    await ours.archive.store(first)  # an archiver that wakes up late
+    assert (await ours.generations.fetch(record.id)).webhook == {"attempts": 1}
+
+    await settle(ours.store, record.id, 2)
+    second = await ours.take()
+    await settle(ours.store, record.id, 3)
+    await ours.archive.store(second)
+    await archiving.confirm(ours.store, second)
+    await ours.move()
+    await ours.archive.store(second)
+    assert (await ours.generations.fetch(record.id)).webhook == {"attempts": 3}
+    assert "amendments" not in ours.key_kinds()
+
+
+async def test_an_idempotency_key_holds_after_the_move_and_after_a_wipe(ours):
+    first = await completed(ours.store, once=ONCE)
+    await ours.move()
+    for change in (ours.wipe_redis, lambda: None, lambda: None):
+        assert (await ours.generations.create(new_generation(once=ONCE))).id == first.id
+        with pytest.raises(KeyReused):
+            await ours.generations.create(new_generation(once=Idempotency.of("key", b"another body")))
+        change()
+        assert (await ours.generations.create(new_generation(once=ONCE))).id == first.id
+        await ours.copy()
+    assert (await ours.generations.create(new_generation(once=ONCE, tenant="other"))).id != first.id
+
+
+async def test_a_key_that_is_used_and_moved_during_another_creates_lookup_still_holds(ours, monkeypatch):
+    ours.wipe_redis()  # so that the create has to look
+    look, rival = ours.archive.key_use, []
+
+    async def look_slowly(*key):
+        found = await look(*key)
+        if not rival:
+            await ours.copy()
+            rival.append(await completed(ours.store, once=ONCE))
+            await ours.move()
+        return found
+
+    monkeypatch.setattr(ours.archive, "key_use", look_slowly)
+    assert (await ours.generations.create(new_generation(once=ONCE))).id == rival[0].id
+
+
+async def test_a_passthrough_call_that_gave_no_answer_frees_its_archived_key(ours):
+    first = await cancelled(ours.store, once=ONCE, passthrough=True)
+    await ours.move()
+    again = await ours.generations.create(new_generation(once=ONCE, passthrough=True))
+    assert again.id != first.id
+
+
+async def test_only_calls_that_need_the_database_fail_while_it_is_away(ours, process):
+    old = await completed(ours.store, once=ONCE, group="a", conversation="a")
+    await ours.move()
+    cut_off = unreachable(process)
+    reader = cut_off.generations
+    for number in range(50):
+        await reader.create(new_generation(once=Idempotency.of(str(number), b""), priority="batch"))
+    new = await completed(ours.store, conversation="a")
+    assert (await reader.fetch(new.id)).status == "completed"
+    assert (await reader.in_conversation("acme", "a")).id == new.id
+    assert (await reader.in_conversation("acme", "a", old.order + 1)).id == new.id
+    assert len(await cut_off.listed(["queued"])) == 50
+    for call in (
+        reader.fetch(old.id),
+        reader.fetch_plan(old.id),
+        reader.create(new_generation(once=ONCE)),
+        reader.count_group("acme", "a"),
+        reader.in_conversation("acme", "a", 0),
+        reader.delete(new.id),
+        cut_off.listed(),
+    ):
+        with pytest.raises(Unavailable):
+            await call
+    assert (await overview(ours.store)).archive_backlog == 1
+
+
+async def test_rebuilding_the_filter_of_keys_keeps_those_in_use_and_frees_the_expired(
+    ours, process, monkeypatch
+):
+    monkeypatch.setattr("tidewire_core.control.archiver._KEYS_AT_ONCE", 4)
+    kept = [Idempotency.of(str(number), b"") for number in range(10)]
+    for once in kept:
+        await cancelled(ours.store, once=once)
+    brief = await cancelled(ours.store, once=ONCE)
+    await ours.move()
+    await ours.generations.delete(brief.id)
+    reader = unreachable(process).generations
+    with pytest.raises(Unavailable):
+        await reader.create(new_generation(once=ONCE))
+
+    ours.redis.client.hdel(archiving.pairing_key(ours.store), "keys_due")
+    while await archiving.key_filter_due(ours.store):
+        await ours.archiver.step()
+    assert await reader.create(new_generation(once=ONCE))
+    for once in kept:
+        with pytest.raises(Unavailable):
+            await reader.create(new_generation(once=once))
+
+
+async def test_a_conversation_leaves_redis_oldest_first(ours):
+    first = await running(ours.store, conversation="a")
+    second = await cancelled(ours.store, conversation="a", on_busy="enqueue")
+    await ours.move()
+    assert (await ours.generations.in_conversation("acme", "a")).id == second.id
+    await complete(ours.store, first)
+    await ours.move()
+    assert "gen" not in ours.key_kinds()
+
+
+async def test_a_branch_is_whole_wherever_its_turns_are_and_whenever_they_were_deleted(process, new_database):
+    alone = process()
+    turns = await chat(alone.store, 6)
+    await completed(alone.store, parent=Parent.of(turns[1]))  # an edit, which is on no other branch
+    await alone.generations.delete(turns[1].id)
+    ours = process(new_database())
+    await ours.move()
+    assert ours.key_kinds() <= LASTING | {"gone", "gone-until"}
+    await ours.generations.delete(turns[3].id)
+    for _ in range(3):
+        parent = await ours.generations.fetch(turns[-1].id)
+        turns.append(await completed(ours.store, parent=Parent.of(parent)))
+    await ours.generations.delete(turns[6].id)
+    expected = [turns[number].id for number in (7, 5, 4, 2, 0)]
+    for step in (ours.copy, ours.move, ours.move):
+        assert await ours.branch(turns[-1]) == expected
+        assert (await ours.generations.fetch(turns[0].id)).expires_ms == turns[-1].expires_ms
+        await step()
+    assert ours.key_kinds() <= LASTING | {"gone", "gone-until"}
+
+
+async def test_expired_rows_are_deleted_and_a_tree_goes_as_a_whole_once_nothing_in_it_is_live(ours):
+    root = await completed(ours.store, keep_request=True, retention_ms=1500, group="a")
+    plain = await completed(ours.store, retention_ms=1500, group="a")
+    await ours.move()
+    child = await running(ours.store, parent=Parent.of(root), retention_ms=1)
+
+    async def rows_are(*ids):
+        await sweep(ours.store)
+        await ours.copy()
+        return await ours.rows("SELECT id FROM generations") == [(id,) for id in ids]
+
+    await eventually(lambda: rows_are(root.id))
+    assert await ours.listed(["completed"]) == [root.id]
+    assert (await ours.generations.place_of("acme", plain.id)).order == plain.order
+    await complete(ours.store, child)
+    await eventually(lambda: is_gone(ours, root.id))
+    with pytest.raises(NotFound):
+        await create(ours.store, parent=Parent.of(root))
+    await eventually(rows_are)
+    assert await ours.rows("SELECT * FROM trees") == await ours.rows("SELECT * FROM group_counts") == []
+
+
+async def test_results_from_before_the_database_move_by_themselves_in_many_batches(process, new_database):
+    alone = process()
+    made = await asyncio.gather(*(cancelled(alone.store, group="a") for _ in range(450)))
+    assert "unarchived" not in alone.key_kinds()
+    ours = process(new_database())
+    await ours.generations.open()
+    assert (await overview(ours.store)).archive_backlog == 450
+    await ours.move()
+    assert "gen" not in ours.key_kinds() and (await overview(ours.store)).archive_backlog == 0
+    assert await ours.listed(group="a") == [record.id for record in sorted(made, key=lambda r: -r.order)]
+    # A process that is still running without the database must not give a 404 or a short list.
+    for call in (
+        alone.generations.fetch(made[0].id),
+        alone.listed(),
+        alone.generations.count_group("acme", "a"),
+    ):
+        with pytest.raises(Unavailable):
+            await call
+
+
+async def test_a_process_with_another_database_or_none_refuses_to_start(ours, process, new_database):
+    for url in (new_database(), ""):
+        with pytest.raises(SetupError, match="TIDEWIRE_DATABASE_URL"):
+            await process(url).generations.open()
+
+
+async def test_one_archiver_has_the_lease_until_it_gives_it_up(process):
+    store = process().store
+    for _ in range(2):
+        assert await archiving.lease(store, "first", 4)
+        assert await archiving.lease(store, "second", 4) is None
+    await archiving.lease(store, "first", 0)
+    assert await archiving.lease(store, "second", 4)
