@@ -10,7 +10,7 @@ DAY = 86_400
 
 
 def recording():
-    """Every time in it is moved on by whole days, so that its results haven't expired. Nothing else changes."""
+    """Every time in it is moved on by whole days, so that its results haven't expired."""
     text = Path(__file__).with_name("format-1.json").read_text()
     made = json.loads(text)["made"]
     days = int(time.time() - made) // DAY - 1

@@ -46,12 +46,12 @@ class Deployment:
     async def rows(self, query):
         return await self.archive.database.read(lambda sql: sql.exec_driver_sql(query).all())
 
-    def keys(self):
+    def key_names(self):
         return self.redis.client.keys(f"{self.prefix}:*")
 
     def key_kinds(self):
-        return {key.split(b":")[1].decode() for key in self.keys()}
+        return {key.split(b":")[1].decode() for key in self.key_names()}
 
     def wipe_redis(self):
-        for key in self.keys():
+        for key in self.key_names():
             self.redis.client.delete(key)

@@ -148,7 +148,7 @@ async def test_a_generation_that_is_deleted_during_the_move_never_comes_back(our
 
 async def test_a_deleted_generation_that_an_old_copy_of_redis_brings_back_is_erased_again(ours):
     record = await completed(ours.store)
-    copy = {key: ours.redis.client.dump(key) for key in ours.keys()}
+    copy = {key: ours.redis.client.dump(key) for key in ours.key_names()}
     await ours.generations.delete(record.id)
     for key, value in copy.items():
         ours.redis.client.restore(key, 0, value, replace=True)
