@@ -12,11 +12,13 @@ from tidewire.errors import SetupError, TidewireError
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.terminal import printable
 from tidewire_core.control import pairing
+from tidewire_core.control.generations import Generations
+from tidewire_core.generation.options import PRIORITIES
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.settings import Settings, unknown_names
 from tidewire_core.service.upstreams import load_upstreams
-from tidewire_core.store import archiving, health
-from tidewire_core.store.overview import Overview, overview
+from tidewire_core.store import archiving, health, pausing
+from tidewire_core.store.overview import Failure, Overview, overview, roll_call
 from tidewire_core.store.store import Store
 
 _PROBE_S = 12
@@ -24,7 +26,7 @@ _LATE_S = 10  # a result should be in the database within this time
 _NO_DATABASE = "none, so results stay in Redis's memory until they expire"
 
 
-def _room(server: health.Server) -> str:
+def _room(server: health.Health) -> str:
     if not server.memory_share:
         return "no memory limit"
     used = f"{server.memory_share:.0%} of maxmemory used"
@@ -37,28 +39,38 @@ def _backlog(fleet: Overview) -> str:
 
 async def status(settings: Settings) -> None:
     store = Store(settings)
-    fleet, server = await overview(store), await health.inspect(store)
-    lines = [f"Workers: {len(fleet.workers)}"]
-    for name, load in fleet.workers.items():
-        running = {priority: load.get(priority, 0) for priority in ("interactive", "background")}
-        shares = ", ".join(f"{count} {priority}" for priority, count in running.items())
-        slots = f"{sum(running.values())} of {load['slots']} slots" if load["slots"] else "not taking work"
-        lines.append(f"  {name}  {slots} ({shares})")
+    server = await health.inspect(store)
+    fleet, roll, paused = await asyncio.gather(overview(store), roll_call(store), pausing.paused_since(store))
+    lines = [f"Workers: {len(roll.workers)}"]
+    for name, load in roll.workers.items():
+        slots = f"{load.interactive + load.background} of {load.slots} slots" if load.slots else "not taking work"
+        lines.append(f"  {name}  {slots} ({load.interactive} interactive, {load.background} background)")
     lines.append("Queues:")
-    lines += [
-        f"  {name:<12}{depth} waiting, oldest {fleet.ages_s[name]:.1f} s"
-        for name, depth in fleet.depths.items()
-    ]
+    for priority in PRIORITIES:
+        pause = f", paused since {rfc3339(paused[priority])}" if priority in paused else ""
+        lines.append(f"  {priority:<12}{fleet.depths[priority]} waiting, oldest {fleet.ages_s[priority]:.1f} s{pause}")
     lines.append(
         f"  {fleet.backing_off} backing off, {fleet.batches} batches open, {fleet.webhooks} webhooks pending"
     )
-    lines.append(f"Viewers: {fleet.viewers}")
+    lines.append(f"Viewers: {roll.viewers}")
     lines.append(f"Redis: {_room(server)}")
-    has_database = settings.database_url or await archiving.bound_database(store)
+    has_database = settings.database_url or await archiving.bound_database(store.shards[0])
     lines.append(f"Database: {_backlog(fleet) if has_database else _NO_DATABASE}")
-    lines.append(f"Recent failures: {len(fleet.failures)}")
-    lines += [f"  {rfc3339(int(ms) / 1000)}  {id}  {kind}" for ms, id, kind in fleet.failures]
+    lines.append(f"Recent failures: {len(roll.failures)}")
+    if roll.failures:
+        generations = Generations(store)
+        lines += await asyncio.gather(*(_describe(generations, failure) for failure in roll.failures))
     print(printable("\n".join(lines)))
+
+
+async def _describe(generations: Generations, failure: Failure) -> str:
+    """The names are looked up, not kept with the failure, so that erasing a customer leaves none behind."""
+    line = f"  {rfc3339(failure.at_ms / 1000)}  {failure.id}  {failure.error_type}"
+    try:
+        plan = await generations.fetch_plan(failure.id)
+    except TidewireError:
+        return line
+    return f"{line}  tenant {plan.tenant}" + (f", customer {plan.customer}" if plan.customer else "")
 
 
 class Problem(Exception):
@@ -115,6 +127,7 @@ class Doctor:
         return f"{len(set(self._settings.tenant_of_key.values()))} tenant(s)"
 
     async def _check_redis(self) -> str:
+        await health.require_usable(self._store)
         try:
             server = await health.inspect(self._store)
         except TidewireError as error:
@@ -129,7 +142,7 @@ class Doctor:
 
     async def _check_database(self) -> str:
         if (archive := pairing.open_archive(self._store)) is None:
-            await pairing.check_unpaired(self._store)
+            await pairing.in_any_shard(self._store, pairing.check_unpaired)
             return _NO_DATABASE
         fleet = await overview(self._store)
         if cause := await archive.database.trouble():
@@ -139,9 +152,11 @@ class Doctor:
         return f"{archive.database.kind}, with {_backlog(fleet)}"
 
     async def _check_workers(self) -> str:
-        workers = (await overview(self._store)).workers.values()
-        if not (slots := sum(worker["slots"] for worker in workers)):
+        workers = (await roll_call(self._store)).workers.values()
+        if not (slots := sum(worker.slots for worker in workers)):
             raise Problem("no live worker; start one with `tidewire worker`")
+        if paused := await pausing.paused_since(self._store):
+            raise Caution(f"{', '.join(paused)} work is paused; `tidewire resume` lets it start")
         return f"{len(workers)} live, with {slots} slots"
 
     async def _check_api(self) -> str:

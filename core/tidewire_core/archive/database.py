@@ -41,6 +41,8 @@ class Database:
         self._accept = accept
         self._identity: str | None = None
         self._opening = asyncio.Lock()
+        # Writes would only wait for one another, and meanwhile hold the connections that reads need.
+        self._writing = asyncio.Lock()
         self._threads = asyncio.Semaphore(engines.CONNECTIONS)
         self._complained_at = -float("inf")
 
@@ -74,7 +76,8 @@ class Database:
             connection.commit()
             return result
 
-        return await self.read(transaction, timeout_s)
+        async with self._promptly(timeout_s), self._writing:
+            return await self.read(transaction, timeout_s)
 
     async def trouble(self) -> str | None:
         """Why it can't be written to, or None if it can."""

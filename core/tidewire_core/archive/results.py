@@ -13,7 +13,7 @@ from tidewire_core.archive.database import Database
 from tidewire_core.archive.packing import unpack
 from tidewire_core.archive.tables import DELETED, generations, group_counts, trees
 from tidewire_core.store.archiving import Batch, Deleted
-from tidewire_core.store.creating import KeyUse
+from tidewire_core.store.idempotency import KeyUse
 from tidewire_core.store.queries import Listed, Place, TreeLink
 
 _UPKEEP_TIMEOUT_S = 60  # no caller waits for the archiver
@@ -112,12 +112,14 @@ class Archive:
         rows = await self._rows(query)
         return KeyUse(*max(rows)[1:]) if rows else None
 
-    async def key_digests(self, after: str, most: int) -> list[str]:
-        query = select(_g.key_digest).where(_g.key_digest > after).order_by(_g.key_digest).limit(most)
+    async def key_digests(self, after: str, before: str, most: int) -> list[str]:
+        between = select(_g.key_digest).where(_g.key_digest > after, _g.key_digest < before)
+        query = between.order_by(_g.key_digest).limit(most)
         return [digest for (digest,) in await self._rows(query)]
 
-    async def mark_deleted(self, deleted: Deleted) -> None:
-        await self.database.write(lambda connection: writing.mark_deleted(connection, [deleted]))
+    async def mark_deleted(self, ids: Sequence[str], in_redis: Sequence[Deleted]) -> None:
+        """`in_redis` describes those of them that the database may not have yet."""
+        await self.database.write(partial(writing.delete_results, ids=ids, in_redis=in_redis))
 
     async def store(self, batch: Batch) -> list[str]:
         """Returns the ids that it refused because they have been deleted."""

@@ -4,6 +4,7 @@ Writers take turns, so each may read rows and then change them. Every row is add
 `_remove`, which keep the groups' counts in step.
 """
 
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,10 +18,11 @@ from tidewire_core.store.archiving import Amendment, Batch, Deleted, Ended
 from tidewire_core.store.queries import Place
 
 EXPIRED_AT_ONCE = 500
+_DELETED_FOR_MS = 15 * 60_000  # the least time for which a caller can page on from a deleted generation
 _LOOK_AGAIN_MS = 5000  # at a tree that would have expired, but for a member in Redis
 
 _g = generations.c
-_SUMMARY = select(_g.id, _g.tenant, _g.order, _g.tree, _g.follows, _g.group, _g.status, _g.revision)
+_SUMMARY = select(_g.id, _g.tenant, _g.order, _g.tree, _g.follows, _g.group, _g.status, _g.revision, _g.expires_ms)
 
 Values = Mapping[Any, Any]
 
@@ -39,13 +41,25 @@ def store_batch(connection: Connection, batch: Batch) -> list[str]:
     _remove(connection, stale.values())
     _add(connection, [_row(ended, batch.number) for ended in fresh])
     _extend_trees(connection, fresh)
-    mark_deleted(connection, batch.deleted)
+    _mark_deleted(connection, batch.deleted)
     for amendment in batch.amendments:
         _amend(connection, amendment, batch.amendments_revision)
     return refused
 
 
-def mark_deleted(connection: Connection, deleted: Sequence[Deleted]) -> None:
+def delete_results(connection: Connection, ids: Sequence[str], in_redis: Sequence[Deleted]) -> None:
+    deleted = {id: Deleted(id, _place(row), row["expires_ms"] or 0) for id, row in _summaries(connection, ids).items()}
+    deleted |= {each.id: each for each in in_redis}
+    # A mark outlasts any copy of the record. In a tree it goes with the tree, and mustn't prolong that.
+    least_ms = int(time.time() * 1000) + _DELETED_FOR_MS
+    marks = [
+        each if each.place.tree else each._replace(expires_ms=max(each.expires_ms, least_ms))
+        for each in deleted.values()
+    ]
+    _mark_deleted(connection, marks)
+
+
+def _mark_deleted(connection: Connection, deleted: Sequence[Deleted]) -> None:
     """Leave a row with nothing but each one's place. A batch that is still on its way can't replace it."""
     stored = _summaries(connection, [each.id for each in deleted])
     unmarked = [each for each in deleted if each.id not in stored or stored[each.id]["status"] != DELETED]
@@ -84,7 +98,11 @@ def expire(
     _remove(connection, rows)
     has_members = select(_g.id).where(_g.tree == trees.c.root).exists()
     connection.execute(delete(trees).where(trees.c.root.in_(over), ~has_members))
-    return {row["id"]: Place(*(row[name] for name in Place._fields)) for row in rows}
+    return {row["id"]: _place(row) for row in rows}
+
+
+def _place(row: RowMapping) -> Place:
+    return Place(*(row[name] for name in Place._fields))
 
 
 def _summaries(connection: Connection, ids: Sequence[str]) -> dict[str, RowMapping]:

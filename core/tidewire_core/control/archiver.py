@@ -1,7 +1,7 @@
 """Move ended generations to the database, let them go from Redis, and delete them when they expire.
 
-Every API and worker process runs an archiver, and the one that holds the lease does the work. Nothing on
-the streaming path waits for it.
+Every API and worker process runs an archiver for each shard, and the one that holds a shard's lease does its
+work. Nothing on the streaming path waits for it.
 """
 
 import asyncio
@@ -12,15 +12,15 @@ from tidewire_core.control import pairing
 from tidewire_core.control.generations import Generations
 from tidewire_core.control.usage import UsageMover
 from tidewire_core.service.process import Tasks, next_beat, unique_name
-from tidewire_core.store import archiving, health, queries
-from tidewire_core.store.store import Store
+from tidewire_core.store import archiving, idempotency, queries
+from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:
     from tidewire_core.archive.results import Archive
 
 _LEASE_S = 4
 _USAGE_PERIOD_S = 10
-_IDLE_S, _BUSY_S = 1, 0.25  # between rounds
+_BUSY_S, _IDLE_S, _STANDING_BY_S = 0.25, 1, 2  # between rounds
 _PAUSE_AFTER_FAILURE_S = 2
 # Past this share of maxmemory, results leave Redis as soon as the database has them.
 HURRY_SHARE = 0.5
@@ -31,14 +31,19 @@ _MANY_EXPIRED = 100  # with fewer than this in a round, the rest can wait for th
 def start(generations: Generations, tasks: Tasks) -> None:
     """With no database there is nothing to do."""
     if generations.archive:
-        archiver = Archiver(generations.store, generations.archive)
-        tasks.repeat(archiver.run, 0)
-        tasks.repeat(archiver.move_usage, 0)
+        store = generations.store
+        archivers = [Archiver(store, shard, generations.archive) for shard in store.shards]
+        for archiver in archivers:
+            tasks.repeat(archiver.run, 0)
+        tasks.repeat(archivers[0].move_usage, 0)
 
 
 class Archiver:
-    def __init__(self, store: Store, archive: "Archive") -> None:
+    """The first shard's also does what belongs to no shard: it expires rows, and moves usage."""
+
+    def __init__(self, store: Store, shard: Shard, archive: "Archive") -> None:
         self._store = store
+        self._shard = shard
         self._archive = archive
         self._database = archive.database
         self._name = unique_name()
@@ -53,7 +58,7 @@ class Archiver:
                 await next_beat(self._pause_s)
         except (Unavailable, SetupError):
             # Perhaps only this process is cut off from the database, so another gets its turn.
-            await archiving.lease(self._store, self._name, 0)
+            await archiving.lease(self._shard, self._name, 0)
             await asyncio.sleep(_PAUSE_AFTER_FAILURE_S)
 
     async def move_usage(self) -> None:
@@ -65,41 +70,39 @@ class Archiver:
 
     async def step(self) -> bool:
         """Do a bounded piece of each duty. Returns whether any has more to do at once."""
-        self._pause_s = _IDLE_S
-        if (lease := await archiving.lease(self._store, self._name, _LEASE_S)) is None:
+        if (lease := await archiving.lease(self._shard, self._name, _LEASE_S)) is None:
+            self._pause_s = _STANDING_BY_S
             return False
+        self._pause_s = _IDLE_S
         self._has_lease.set()
         more = [
             lease.found_old_results,
-            await self._release(),
+            await archiving.release(self._shard, hurry_share=HURRY_SHARE),
             await self._move(),
             await self._rebuild_key_filter(),
-            await self._expire(lease.now_ms),
+            self._shard.number == 0 and await self._expire(lease.now_ms),
         ]
         return any(more)
 
-    async def _release(self) -> bool:
-        server = await health.inspect(self._store)
-        return await archiving.release(self._store, hurry=server.memory_share >= HURRY_SHARE)
-
     async def _move(self) -> bool:
         identity = await self._database.open()
-        batch = await archiving.take_batch(self._store, identity)
-        if batch is None:  # Redis has been wiped
-            await pairing.pair(self._store, identity)
+        batch = await archiving.take_batch(self._shard, identity)
+        if batch is None:  # the shard has yet to be paired, or has been wiped
+            await pairing.pair(self._store, self._shard, identity)
             return True
         if batch.is_empty:
             return False
         refused = await self._archive.store(batch)
-        await archiving.confirm(self._store, batch, refused)
+        await archiving.confirm(self._shard, batch, refused)
         self._pause_s = _BUSY_S
         return batch.more_waiting
 
     async def _rebuild_key_filter(self) -> bool:
-        if (stretch := await archiving.key_filter_due(self._store)) is None:
+        if (stretch := await archiving.key_filter_due(self._shard)) is None:
             return False
-        digests = await self._archive.key_digests(stretch.after, _KEYS_AT_ONCE)
-        await archiving.rebuild_key_filter(self._store, stretch, digests, last=len(digests) < _KEYS_AT_ONCE)
+        first, end = idempotency.range_of(self._store, self._shard)
+        digests = await self._archive.key_digests(stretch.after or first, end, _KEYS_AT_ONCE)
+        await archiving.rebuild_key_filter(self._shard, stretch, digests, last=len(digests) < _KEYS_AT_ONCE)
         return not stretch.filter_is_ready
 
     async def _expire(self, now_ms: int) -> bool:

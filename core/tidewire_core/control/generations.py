@@ -9,18 +9,19 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.control import pairing, takeover
 from tidewire_core.generation.lifecycle import LIVE_STATUSES, STATUSES, Status
 from tidewire_core.generation.plan import Plan
-from tidewire_core.store import creating, ending, queries, records
-from tidewire_core.store.archiving import Deleted
-from tidewire_core.store.creating import Created, KeyUse, Lookup, NewGeneration, Repeated
+from tidewire_core.store import archiving, creating, ending, queries, records
+from tidewire_core.store.creating import Created, NewGeneration, Repeated
+from tidewire_core.store.idempotency import KeyUse, Lookup
 from tidewire_core.store.queries import Listed, ListPage, Place, TreeLink
 from tidewire_core.store.records import ID_FORM, Record
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:
     from tidewire_core.archive.database import Database
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _RECORDS_AT_ONCE = 25
 _LINKS_AT_ONCE = _PROMPTS_AT_ONCE = 200
 _COUNT_TRIES = 20
-_DELETED_FOR_MS = 15 * 60_000  # the least time for which a caller can page on from a deleted generation
+_DELETED_AT_ONCE = 500
 _ENDED_STATUSES = tuple(status for status in STATUSES if status not in LIVE_STATUSES)
 
 
@@ -45,7 +46,7 @@ class Generations:
     async def open(self) -> None:
         """At start-up: raises SetupError for the wrong database. A store that is away is checked later."""
         with contextlib.suppress(Unavailable):
-            await (self.database.open() if self.database else pairing.check_unpaired(self.store))
+            await (self.database.open() if self.database else pairing.in_any_shard(self.store, pairing.check_unpaired))
 
     async def fetch(self, id: str) -> Record:
         if found := await self._fetch_many([id]):
@@ -56,7 +57,7 @@ class Generations:
         with contextlib.suppress(NotFound):
             return await records.fetch_plan(self.store, id)
         stored = (
-            await archive.plan(id) if ID_FORM.fullmatch(id) and (archive := await self._archive()) else None
+            await archive.plan(id) if ID_FORM.fullmatch(id) and (archive := await self._archive(id)) else None
         )
         if stored is None or not await self._expiries({id: stored.life}):
             raise NotFound
@@ -69,7 +70,7 @@ class Generations:
         held = await asyncio.gather(*(records.fetch_prompt(self.store, id) for id in ids))
         found = {id: prompt for id, prompt in zip(ids, held, strict=True) if prompt is not None}
         missing = [id for id in ids if id not in found]
-        if missing and (archive := await self._archive()):
+        if missing and (archive := await self._archive(missing[0])):
             for start in range(0, len(missing), _PROMPTS_AT_ONCE):
                 found |= await archive.prompts(missing[start : start + _PROMPTS_AT_ONCE])
         return [found.get(id) for id in ids]
@@ -77,42 +78,44 @@ class Generations:
     async def place_of(self, tenant: str, id: str) -> Place:
         """Where one of a tenant's generations stands, or stood if it has just been deleted or has expired."""
         if record := (await records.fetch_many(self.store, [id])).get(id):
-            place: Place | None = _place_of(record)
+            place: Place | None = Place(record.plan.tenant, record.order, record.tree, record.follows)
         else:
             place = await queries.place_of_gone(self.store, id)
-        if place is None and ID_FORM.fullmatch(id) and (archive := await self._archive()):
+        if place is None and ID_FORM.fullmatch(id) and (archive := await self._archive(id)):
             place = await archive.place(id)
         if place is None or place.tenant != tenant:
             raise NotFound
         return place
 
     async def newest_first(
-        self, tenant: str, statuses: Sequence[Status], filters: Mapping[str, str], before: int | None
+        self,
+        tenant: str,
+        statuses: Sequence[Status],
+        filters: Mapping[str, str],
+        before: int | None,
+        since: int | None = None,
     ) -> AsyncIterator[Record]:
-        """`filters` names a conversation, group or customer, the narrowest first. `before` is an order."""
-        ended = [status for status in statuses if status in _ENDED_STATUSES]
-        while True:
-            page = await self._page_in_redis(tenant, statuses, filters, before)
-            if ended and (archive := await self._archive()):
-                found = await archive.listed(tenant, ended, filters, most=_RECORDS_AT_ONCE, before=before)
-                page = merge(
-                    page, ListPage(found, found[-1].order if len(found) == _RECORDS_AT_ONCE else None)
-                )
-            async for record in self._fetch_each([id for id, _ in page.found]):
+        """`filters` names a conversation, group or customer, the narrowest first.
+
+        It gives those whose order is less than `before`, and no less than `since`.
+        """
+        async for page in self._pages(tenant, statuses, filters, before, _RECORDS_AT_ONCE):
+            ids = [id for id, order in page if order >= (since or 0)]
+            async for record in self._fetch_each(ids):
                 yield record
-            if (before := page.next_before) is None:
+            if len(ids) < len(page):
                 return
 
     async def count_group(self, tenant: str, group: str) -> dict[Status, int]:
         """Redis counts a member until the database is known to have it, so none is counted twice."""
         held = await queries.count_group(self.store, tenant, group)
-        if (archive := await self._archive()) is None:
+        if (archive := await self._archive(self.store.shards[0])) is None:
             return held.counts
         for _ in range(_COUNT_TRIES):
             archived = await archive.count_group(tenant, group, without=held.moving)
             counted, held = held, await queries.count_group(self.store, tenant, group)
             # A batch that set out meanwhile may have taken members that Redis had counted.
-            if held.batch == counted.batch or not any(counted.counts.values()):
+            if held.batches == counted.batches or not any(counted.counts.values()):
                 return {status: count + archived[status] for status, count in counted.counts.items()}
         raise Unavailable("The database is too slow to count this group; try again shortly.")
 
@@ -124,7 +127,8 @@ class Generations:
         `recent` says that the one sought has only just been created, so it can't have left Redis.
         """
         held, is_certain = await queries.in_conversation(self.store, tenant, conversation, since)
-        if is_certain or (recent and held) or (archive := await self._archive()) is None:
+        home = queries.home_of_conversation(self.store, tenant, conversation)
+        if is_certain or (recent and held) or (archive := await self._archive(home)) is None:
             return held
         filters = {"conversation": conversation}
         found = await archive.listed(tenant, _ENDED_STATUSES, filters, most=1, since=since)
@@ -154,19 +158,38 @@ class Generations:
                     return record
 
     async def delete(self, id: str) -> None:
-        """The database is told first, so that a copy which is on its way there is refused."""
-        while await records.is_live(self.store, id):
-            await takeover.cancel(self.store, id)
-        if (archive := await self._archive()) and (found := await self._fetch_many([id])):
-            await archive.mark_deleted(_as_deleted(found[0]))
-        while not await ending.erase(self.store, id):
-            await takeover.cancel(self.store, id)
+        await self._delete_many([id])
 
-    async def _archive(self) -> "Archive | None":
-        """A process that started before the others had a database mustn't answer as if there were none."""
+    async def delete_all(self, tenant: str, filters: Mapping[str, str]) -> None:
+        """Cancel and erase all that a list would show, a page at a time, so that nothing else waits long."""
+        # Running work stops first, even if the database is away.
+        async for page in self._pages(tenant, LIVE_STATUSES, filters, None, _DELETED_AT_ONCE):
+            await self._end_all([id for id, _ in page])
+        async for page in self._pages(tenant, STATUSES, filters, None, _DELETED_AT_ONCE):
+            await self._delete_many([id for id, _ in page])
+
+    async def _end_all(self, ids: Sequence[str]) -> None:
+        live = await asyncio.gather(*(records.is_live(self.store, id) for id in ids))
+        await asyncio.gather(*(takeover.cancel(self.store, id) for id in compress(ids, live)))
+
+    async def _delete_many(self, ids: Sequence[str]) -> None:
+        """The database is told before Redis, so that a copy which is on its way there is refused."""
+        while ids:
+            await self._end_all(ids)
+            if archive := await self._archive(ids[0]):
+                held = await asyncio.gather(*(archiving.as_deleted(self.store, id) for id in ids))
+                await archive.mark_deleted(ids, [deleted for deleted in held if deleted])
+            erased = await asyncio.gather(*(ending.erase(self.store, id) for id in ids))
+            ids = [id for id, is_erased in zip(ids, erased, strict=True) if not is_erased]
+
+    async def _archive(self, about: str | Shard) -> "Archive | None":
+        """A process that started before the others had a database mustn't answer as if there were none.
+
+        It asks a shard that the call needs anyway: the one given, or that of the id.
+        """
         if self.archive is None:
             try:
-                await pairing.check_unpaired(self.store)
+                await pairing.check_unpaired(about if isinstance(about, Shard) else self.store.shard_of(about))
             except SetupError:
                 raise Unavailable("This server has yet to be restarted with TIDEWIRE_DATABASE_URL.") from None
         return self.archive
@@ -175,7 +198,7 @@ class Generations:
         """Those that exist, in the order of `ids`."""
         found = await records.fetch_many(self.store, ids)
         missing = [id for id in ids if id not in found and ID_FORM.fullmatch(id)]
-        if missing and (archive := await self._archive()):
+        if missing and (archive := await self._archive(missing[0])):
             stored = await archive.records(missing)
             expiries = await self._expiries({id: life for id, (life, _) in stored.items()})
             found |= {id: Record(id, stored[id][1], expires_ms) for id, expires_ms in expiries.items()}
@@ -197,31 +220,44 @@ class Generations:
                 expiries[id] = expires_ms
         return expiries
 
-    async def _page_in_redis(
-        self, tenant: str, statuses: Sequence[Status], filters: Mapping[str, str], before: int | None
-    ) -> ListPage:
-        """A second filter can leave Redis's pages nearly empty, so this reads on until it has a full one."""
-        found: list[Listed] = []
+    async def _pages(
+        self, tenant: str, statuses: Sequence[Status], filters: Mapping[str, str], before: int | None, size: int
+    ) -> AsyncIterator[list[Listed]]:
+        ended = [status for status in statuses if status in _ENDED_STATUSES]
+        home = queries.home_of_conversation(self.store, tenant, filters.get("conversation", ""))
         while True:
-            page, before = await queries.newest_first(
-                self.store, tenant, statuses=statuses, filters=filters, before=before, most=_RECORDS_AT_ONCE
-            )
-            found += page
-            if before is None or len(found) >= _RECORDS_AT_ONCE:
-                return ListPage(found, before)
+            held: list[Listed] = []
+            reached = before
+            # A second filter can leave Redis's pages nearly empty, so read on until there is a full one.
+            while len(held) < size:
+                more, reached = await queries.newest_first(
+                    self.store, tenant, statuses=statuses, filters=filters, before=reached, most=size
+                )
+                held += more
+                if reached is None:
+                    break
+            page = ListPage(held, reached)
+            if ended and (archive := await self._archive(home)):
+                found = await archive.listed(tenant, ended, filters, most=size, before=before)
+                page = queries.merge([page, ListPage(found, found[-1].order if len(found) == size else None)])
+            # Each shard may have given a full page.
+            for start in range(0, len(page.found), size):
+                yield page.found[start : start + size]
+            if (before := page.next_before) is None:
+                return
 
     async def _chain(self, root: str, wanted: str, before: int) -> list[TreeLink]:
         """The link of `wanted`, which is older than `before`, and some of those that it leads back to."""
-        while links := await queries.tree_links(self.store, root, before=before, most=_LINKS_AT_ONCE):
+        while links := await queries.tree_links(self.store, root, before=before, most=_LINKS_AT_ONCE, beside=wanted):
             if chain := follow(links, wanted):
                 return chain
             before = links[-1].order
-        if (archive := await self._archive()) and (chain := await archive.chain(wanted, _LINKS_AT_ONCE)):
+        if (archive := await self._archive(wanted)) and (chain := await archive.chain(wanted, _LINKS_AT_ONCE)):
             return chain
         raise NotFound
 
     async def _key_use(self, new: NewGeneration) -> KeyUse | None:
-        archive = await self._archive()
+        archive = await self._archive(creating.place(self.store, new))
         use = await archive.key_use(new.plan.tenant, new.once.key) if archive and new.once else None
         try:
             if use:
@@ -231,13 +267,6 @@ class Generations:
         return use
 
 
-def merge(held: ListPage, archived: ListPage) -> ListPage:
-    """One page from two that began at the same place. It goes only as far back as both have looked."""
-    oldest = max(held.next_before or 0, archived.next_before or 0)
-    found = {listed for listed in (*held.found, *archived.found) if listed.order >= oldest}
-    return ListPage(sorted(found, key=lambda listed: -listed.order), oldest or None)
-
-
 def follow(links: Sequence[TreeLink], first: str) -> list[TreeLink]:
     """Of links that are newest first, those on the way from `first` towards the root."""
     chain: list[TreeLink] = []
@@ -245,13 +274,3 @@ def follow(links: Sequence[TreeLink], first: str) -> list[TreeLink]:
         if link.id == (chain[-1].follows if chain else first):
             chain.append(link)
     return chain
-
-
-def _place_of(record: Record) -> Place:
-    return Place(record.plan.tenant, record.order, record.tree, record.follows)
-
-
-def _as_deleted(record: Record) -> Deleted:
-    """The mark outlasts any copy of the record. In a tree it goes with the tree, and mustn't prolong that."""
-    least_ms = 0 if record.tree else int(time.time() * 1000) + _DELETED_FOR_MS
-    return Deleted(record.id, _place_of(record), max(record.expires_ms or 0, least_ms))

@@ -53,7 +53,7 @@ def serve(address: Address, store: Store, tasks: Tasks) -> None:
             QUEUE_DEPTH.labels(priority).set(depth)
             QUEUE_AGE.labels(priority).set(fleet.ages_s[priority])
             REDIS_TOO_FULL.labels(priority).set(priority in server.too_full_for)
-        WORKERS.set(len(fleet.workers))
+        WORKERS.set(fleet.workers)
         WEBHOOKS_PENDING.set(fleet.webhooks)
         ARCHIVE_BACKLOG.set(fleet.archive_backlog)
         ARCHIVE_BACKLOG_AGE.set(fleet.archive_backlog_age_s)

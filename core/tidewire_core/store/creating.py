@@ -2,9 +2,7 @@
 
 import asyncio
 import dataclasses
-import hashlib
-import secrets
-from base64 import b32encode
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,10 +10,12 @@ from typing import Any, NamedTuple
 from tidewire.errors import NotFound, TidewireError, Unavailable
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.generation.plan import Plan
-from tidewire_core.store import accounts
+from tidewire_core.store import accounts, idempotency
+from tidewire_core.store.idempotency import Lookup, digest_of
 from tidewire_core.store.library import FORMAT, MOST_IN_LINE
-from tidewire_core.store.records import Record, dump_options, dump_plan
-from tidewire_core.store.store import Store
+from tidewire_core.store.queries import home_of_conversation
+from tidewire_core.store.records import Record, dump_options, dump_plan, new_id
+from tidewire_core.store.store import Shard, Store
 
 _UPLOAD_MS = 60_000
 
@@ -40,10 +40,6 @@ class KeyReused(TidewireError):
         )
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
 class Idempotency(NamedTuple):
     """Digests of an idempotency key, and of the request that came with it."""
 
@@ -52,7 +48,7 @@ class Idempotency(NamedTuple):
 
     @classmethod
     def of(cls, key: str, body: bytes) -> "Idempotency":
-        return cls(_digest(key.encode()), _digest(body))
+        return cls(digest_of(key.encode()), digest_of(body))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,25 +96,36 @@ class Repeated(NamedTuple):
     id: str  # the generation that the idempotency key already stands for
 
 
-class KeyUse(NamedTuple):
-    """The archived generation that an idempotency key stands for."""
-
-    id: str
-    digest: str  # of the request that came with the key
-    status: str
-
-
-class Lookup(NamedTuple):
-    """A create returns one if the database may know its key. Send it again, with what the database has."""
-
-    as_of: int
-    found: KeyUse | None = None
+def place(store: Store, new: NewGeneration) -> Shard:
+    """A conversation is whole in one shard, and a repeated request goes where the first one went."""
+    if new.plan.conversation:
+        return home_of_conversation(store, new.plan.tenant, new.plan.conversation)
+    if new.parent:
+        return store.shard_of(new.parent.id)
+    return idempotency.home_of(store, new.once.key) if new.once else random.choice(store.shards)
 
 
 async def create(
     store: Store, new: NewGeneration, lookup: Lookup | None = None
 ) -> Created | Repeated | Lookup:
-    id = "gen_" + b32encode(secrets.token_bytes(15)).decode().lower()
+    """It returns a Lookup if the database may know its key. Call it again, with what the database has."""
+    shard = place(store, new)
+    if new.once is None or len(store.shards) == 1:
+        return await _create_in(store, shard, new, lookup)
+    pin = (store, new.plan.tenant, new.once.key, shard)
+    pinned = await idempotency.pin(*pin)
+    try:
+        return await _create_in(store, shard, new, pinned if pinned and pinned.found else lookup or pinned)
+    except TidewireError as error:
+        if not isinstance(error, Unavailable):  # it was refused, so the key is free for another request
+            await idempotency.unpin(*pin)
+        raise
+
+
+async def _create_in(
+    store: Store, shard: Shard, new: NewGeneration, lookup: Lookup | None
+) -> Created | Repeated | Lookup:
+    id = new_id(store, shard)
     plan = dataclasses.replace(new.plan, idempotency=new.once.key) if new.once else new.plan
     fields = {"digest": new.once.body.encode()} if new.once else {}
     pages = [dumps([{"type": "generation.queued", "display": new.options.get("display")}])]
@@ -131,15 +138,16 @@ async def create(
         "parent": new.parent and _parent_params(new.parent),
         "latest": new.follows_latest,
         "fields": list(fields),
+        "memory_share": shard.memory_share,
         "database": bool(store.settings.database_url),
         "lookup": lookup and {"as_of": str(lookup.as_of), **(lookup.found._asdict() if lookup.found else {})},
     }
     stored = {"plan": dump_plan(plan), "options": dump_options(new.options), **fields}
 
-    link = store.prompt_link
-    upload = link.call("SET", store.keys("upload", id=id), new.prompt, "PX", _UPLOAD_MS)
+    link = shard.prompt_link
+    upload = link.call("SET", shard.keys("upload", id=id), new.prompt, "PX", _UPLOAD_MS)
     upload.add_done_callback(_disregard)
-    match await store.run("create", params, *stored.values(), *pages, link=link, durable=True):
+    match await shard.run("create", params, *stored.values(), *pages, link=link, durable=True):
         case [b"created", order, tree, follows, cancelling]:
             stored |= {"format": b"%d" % FORMAT, "status": b"queued", "order": order}
             stored |= {name: value for name, value in (("tree", tree), ("follows", follows)) if value}

@@ -1,12 +1,12 @@
 """Finding generations: lists, groups, conversations and trees."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tidewire.protocol.jsonio import loads
 from tidewire_core.generation.lifecycle import STATUSES, Status
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard, Store
 
 
 class Listed(NamedTuple):
@@ -37,7 +37,7 @@ class TreeLink(NamedTuple):
 class GroupCount(NamedTuple):
     counts: dict[Status, int]  # of the members that the database isn't yet known to have
     moving: list[str]  # those of them that it may have all the same
-    batch: int  # it changes whenever others set out
+    batches: list[int]  # each shard's changes whenever others set out
 
 
 class InConversation(NamedTuple):
@@ -50,6 +50,18 @@ class TreeLife(NamedTuple):
 
     live: int
     expires_ms: int
+
+
+def merge(pages: Iterable[ListPage]) -> ListPage:
+    """One page from several that began at the same place. It goes only as far back as all have looked."""
+    pages = list(pages)
+    oldest = max(page.next_before or 0 for page in pages)
+    found = {listed for page in pages for listed in page.found if listed.order >= oldest}
+    return ListPage(sorted(found, key=lambda listed: -listed.order), oldest or None)
+
+
+def home_of_conversation(store: Store, tenant: str, conversation: str) -> Shard:
+    return store.home_of(f"{tenant}:{conversation}")
 
 
 async def newest_first(
@@ -72,35 +84,50 @@ async def newest_first(
         "before": "+inf" if before is None else str(before),
         "count": most,
     }
-    found, next_before = await store.run("list", params)
-    return ListPage([Listed(id.decode(), int(order)) for id, order in found], int(next_before) or None)
+    conversation = filters.get("conversation")
+    shards = [home_of_conversation(store, tenant, conversation)] if conversation else store.shards
+    replies = await asyncio.gather(*(shard.run("list", params) for shard in shards))
+    return merge(
+        ListPage([Listed(id.decode(), int(order)) for id, order in found], int(next_before) or None)
+        for found, next_before in replies
+    )
 
 
 async def count_group(store: Store, tenant: str, group: str) -> GroupCount:
-    counts, moving, batch = await store.run("count_group", {"tenant": tenant, "group": group})
-    return GroupCount(dict(zip(STATUSES, counts, strict=True)), [id.decode() for id in moving], int(batch))
+    replies = await store.on_each(lambda shard: shard.run("count_group", {"tenant": tenant, "group": group}))
+    totals = map(sum, zip(*(counts for counts, _, _ in replies), strict=True))
+    return GroupCount(
+        dict(zip(STATUSES, totals, strict=True)),
+        [id.decode() for _, moving, _ in replies for id in moving],
+        [int(batch) for _, _, batch in replies],
+    )
 
 
 async def in_conversation(store: Store, tenant: str, conversation: str, since: int | None) -> InConversation:
     """The first generation whose order is `since` or later; with None, the newest."""
     params = {"tenant": tenant, "conversation": conversation, "from": None if since is None else str(since)}
-    found, is_certain = await store.run("in_conversation", params)
+    found, is_certain = await home_of_conversation(store, tenant, conversation).run("in_conversation", params)
     return InConversation(Listed(found[0].decode(), int(found[1])) if found else None, bool(is_certain))
 
 
 async def tree_lives(store: Store, roots: Collection[str]) -> dict[str, TreeLife]:
-    reads = (store.link.call("HMGET", store.keys("tree", root=root), "live", "expires") for root in roots)
+    homes = {root: store.shard_of(root) for root in roots}
+    reads = (home.link.call("HMGET", home.keys("tree", root=root), "live", "expires") for root, home in homes.items())
     return {
         root: TreeLife(int(live or 0), int(expires_ms or 0))
-        for root, (live, expires_ms) in zip(roots, await asyncio.gather(*reads), strict=True)
+        for root, (live, expires_ms) in zip(homes, await asyncio.gather(*reads), strict=True)
     }
 
 
-async def tree_links(store: Store, root: str, *, before: int, most: int) -> list[TreeLink]:
-    """The links of a tree that are older than an order, newest first. Deleted members have one too."""
-    flat = await store.link.call(
+async def tree_links(store: Store, root: str, *, before: int, most: int, beside: str | None = None) -> list[TreeLink]:
+    """The links of a tree that are older than an order, newest first. Deleted members have one too.
+
+    They are those in the shard of the member `beside`, which is the root by default.
+    """
+    shard = store.shard_of(beside or root)
+    flat = await shard.link.call(
         "ZREVRANGEBYSCORE",
-        store.keys("links", root=root),
+        shard.keys("links", root=root),
         f"({before}",
         "-inf",
         "WITHSCORES",
@@ -117,7 +144,8 @@ async def tree_links(store: Store, root: str, *, before: int, most: int) -> list
 
 async def place_of_gone(store: Store, id: str) -> Place | None:
     """Where a generation stood, for 15 minutes after it was deleted or expired."""
-    if (stored := await store.link.call("HGET", store.keys("gone"), id)) is None:
+    shard = store.shard_of(id)
+    if (stored := await shard.link.call("HGET", shard.keys("gone"), id)) is None:
         return None
     place = loads(stored)
     return Place(place["tenant"], int(place["order"]), place.get("tree"), place.get("follows"))

@@ -7,6 +7,7 @@
 --   released              no generation with a later order than this has left Redis
 --   expiry_at, trees_at   how far the search for records that were never queued has come
 --   keys_after, keys_due  how far the filter of keys has been rebuilt, and when that should go on
+--   keys_added            how many keys have been added to it
 --   keys_ready            set once the filter has every key that the database has
 
 local function has_database()
@@ -19,27 +20,35 @@ local function queue_for_archive(entry)
   call('ZREM', K.archived(), entry)
 end
 
--- Queues all that a tree held before there was a database. It does so once for each database.
-local function adopt_tree(root)
-  local database = call('HGET', K.archive(), 'database')
-  if not database or call('HGET', K.tree(root), 'database') == database then return false end
-  call('HSET', K.tree(root), 'database', database)
-  for _, link in ipairs(call('ZRANGE', K.links(root), 0, -1)) do
+handles('queue links', function(m)
+  for _, link in ipairs(call('ZRANGE', K.links(m.root), 0, -1)) do
     local g = load(string.match(link, '%S+'))
     if not g then
-      queue_for_archive(link .. ' ' .. root)
+      queue_for_archive(link .. ' ' .. m.root)
     elseif not is_live(g) then
       queue_for_archive(g.id)
     end
   end
+end)
+
+-- Queues all that a tree held before there was a database. It does so once for each database.
+local function adopt_tree(root)
+  local database, holders = call('HGET', K.archive(), 'database'), shards_of_tree(root)
+  if not (database and holders[1]) or call('HGET', K.tree(root), 'database') == database then return false end
+  call('HSET', K.tree(root), 'database', database)
+  for _, holder in ipairs(holders) do tell(holder, 'queue links', {root = root}) end
   return true
 end
+
+handles('adopt tree', function(m)
+  adopt_tree(m.root)
+end)
 
 -- Called whenever an ended record is finished or altered.
 local function changed(g)
   if not has_database() then return end
   queue_for_archive(g.id)
-  if g.tree then adopt_tree(g.tree) end
+  if g.tree then tell(shard_of(g.tree), 'adopt tree', {root = g.tree}) end
 end
 
 -- Called when a record has been erased. Its link is all that is left to move.
@@ -74,8 +83,14 @@ local function key_blocks()
   return call('STRLEN', K.archived_keys()) / KEY_BLOCK_BYTES
 end
 
+-- Each shard is home to an equal range of the digests. This is the shard, and how far into its range.
+local function home_of_key(digest)
+  return math.modf(tonumber(string.sub(digest, 1, 8), 16) * SHARDS / 2 ^ 32)
+end
+
 local function block_of_key(digest, blocks)
-  return math.floor(tonumber(string.sub(digest, 1, 8), 16) / 2 ^ 32 * blocks)
+  local _, fraction = home_of_key(digest)
+  return math.floor(fraction * blocks)
 end
 
 local function bits_of_key(digest, blocks)
@@ -95,3 +110,18 @@ local function key_may_be_archived(digest)
   end
   return true
 end
+
+local function add_key(digest, blocks)
+  local command = {}
+  for _, bit in ipairs(bits_of_key(digest, blocks)) do
+    for _, word in ipairs({'SET', 'u1', bit, 1}) do command[#command + 1] = word end
+  end
+  call('BITFIELD', K.archived_keys(), unpack(command))
+end
+
+handles('key archived', function(m)
+  local blocks = key_blocks()
+  if blocks == 0 then return end
+  add_key(m.digest, blocks)
+  call('HINCRBY', K.archive(), 'keys_added', 1)
+end)

@@ -13,14 +13,22 @@ local function own_idempotency_key(g)
   return key and string.match(call('GET', key) or '', '%S+') == g.id and key
 end
 
+-- In a cluster, the key's pin at its home goes when the key does; `operations/pins.lua` explains pins.
+local function expire_idempotency_key(g, at)
+  local key = own_idempotency_key(g)
+  if not key then return end
+  call('PEXPIREAT', key, at)
+  if SHARDS == 1 then return end
+  tell(home_of_key(g.idempotency), 'key expires', {tenant = g.tenant, digest = g.idempotency, id = g.id, at = at})
+end
+
 local function set_expiry(g)
   local expires = now + g.retention_ms
   call('PEXPIRE', K.log(g.id), math.min(g.log_ms, g.retention_ms))
   if g.tree then return end_in_tree(g, expires) end
   call('PEXPIREAT', g.key, expires)
   call('PEXPIREAT', K.prompt(g.id), g.status == 'completed' and 0 or expires)
-  local key = own_idempotency_key(g)
-  if key then call('PEXPIREAT', key, expires) end
+  expire_idempotency_key(g, expires)
   call('ZADD', K.expiry(), expires, expiry_entry(g))
 end
 
@@ -87,6 +95,30 @@ local function forget(g)
   unindex(g)
   call('ZREM', K.expiry(), expiry_entry(g))
   call('UNLINK', g.key, K.log(g.id), K.prompt(g.id))
-  local key = own_idempotency_key(g)
-  if key then call('DEL', key) end
+  expire_idempotency_key(g, 0)
+end
+
+-- For the sweep. The newest turns go first, so that whatever is left of a tree still has its beginning.
+local function expire_trees()
+  local left = 200
+  for _, root in ipairs(due(K.trees(), left)) do
+    local links = call('ZPOPMAX', K.links(root), left)
+    for i = 1, #links, 2 do
+      local g = load(string.match(links[i], '%S+'))
+      if is_live(g) then
+        -- It joined from another shard just as the tree expired. It expires with what is left.
+        call('ZADD', K.links(root), links[i + 1], links[i])
+      elseif g then
+        mark_gone(g)
+        forget(g)
+      end
+    end
+    left = left - #links / 2
+    if left == 0 then return sweep_in(0) end
+    for _, holder in ipairs(shards_of_tree(root)) do
+      if holder ~= shard then tell(holder, 'tree expired', {root = root}) end
+    end
+    call('DEL', K.tree(root))
+    call('ZREM', K.trees(), root)
+  end
 end

@@ -6,26 +6,24 @@
 -- work. The lease merely saves them the trouble.
 
 local BATCH, BATCH_BYTES = 200, 4 * 1024 * 1024
-local MIB = 1024 * 1024
 
 -- Identity ----------------------------------------------------------------------------------------------
 
-local function create_key_filter()
-  local most = number(string.match(call('INFO', 'memory'), 'maxmemory:(%d+)'))
-  local bytes = most == 0 and 2 * MIB or math.min(math.max(most / 128, MIB / 16), 32 * MIB)
-  call('DEL', K.archived_keys())
+local function create_key_filter(bytes)
   call('SETRANGE', K.archived_keys(), math.floor(bytes / KEY_BLOCK_BYTES) * KEY_BLOCK_BYTES - 1, '\0')
   call('HDEL', K.archive(), 'keys_ready', 'keys_after', 'keys_due')
+  call('HSET', K.archive(), 'keys_added', latest_order()) -- any value that it hasn't had before
 end
 
--- Pair this Redis with a database, unless it has one. In: database. Out: the identity of the one it has.
+-- Pair this shard with a database, unless it has one. In: database, filter_bytes.
+-- Out: the identity of the one it has.
 define('bind_database', function(p)
   if call('HSETNX', K.archive(), 'database', p.database) == 1 then
     call('PERSIST', K.archive())
     call('HSET', K.archive(), 'released', latest_order(), 'batch', latest_order())
     call('DEL', K.archived(), K.archived_keys()) -- if these exist, they describe an earlier database
   end
-  if key_blocks() == 0 then create_key_filter() end
+  if key_blocks() == 0 then create_key_filter(p.filter_bytes) end
   return call('HGET', K.archive(), 'database')
 end)
 
@@ -67,6 +65,7 @@ end)
 
 -- Batches -----------------------------------------------------------------------------------------------
 
+-- Outside the root's shard this is 0, and the database goes by the members' own expiries.
 local function tree_expiry(root)
   return root and number(call('HGET', K.tree(root), 'expires')) or 0
 end
@@ -120,22 +119,6 @@ define('take_batch_to_archive', function(p)
   return {batch, records, links, amendments, revision, more and 1 or 0, call('ZCARD', K.moving())}
 end)
 
-local function add_key(digest, blocks)
-  local command = {}
-  for _, bit in ipairs(bits_of_key(digest, blocks)) do
-    for _, word in ipairs({'SET', 'u1', bit, 1}) do command[#command + 1] = word end
-  end
-  call('BITFIELD', K.archived_keys(), unpack(command))
-end
-
-local function leave_tree(root, link)
-  call('ZREM', K.links(root), link)
-  if call('EXISTS', K.links(root)) == 0 then
-    call('DEL', K.tree(root))
-    call('ZREM', K.trees(), root)
-  end
-end
-
 -- A record stays while its log does, and while its worker might write it again.
 local function stay_ms(g, keep_ended_ms)
   return math.max(g.log_ms, keep_ended_ms)
@@ -145,12 +128,12 @@ local function leaves_at(g, keep_ended_ms)
   return call('HGET', g.key, 'ended') + stay_ms(g, keep_ended_ms)
 end
 
-local function confirm_record(g, blocks, keep_ended_ms)
+local function confirm_record(g, keep_ended_ms)
   -- From here on the database lists and counts it. Its conversation's index is needed here too.
   for _, key in ipairs(index_keys({tenant = g.tenant, group = g.group, customer = g.customer}, g.status)) do
     call('ZREM', key, g.id)
   end
-  if g.idempotency and blocks > 0 then add_key(g.idempotency, blocks) end
+  if g.idempotency then tell(home_of_key(g.idempotency), 'key archived', {digest = g.idempotency}) end
   if not call('ZSCORE', K.unarchived(), g.id) then
     call('ZADD', K.archived(), leaves_at(g, keep_ended_ms), g.id)
   end
@@ -170,12 +153,11 @@ define('confirm_archived', function(p, args)
       note_deleted(g)
     end
   end
-  local blocks = key_blocks()
   for _, entry in ipairs(call('ZRANGE', K.moving(), 0, -1)) do
     local link, root = string.match(entry, '^(%S+ %S*) (%S+)$')
     local g = not link and load(entry)
     if link then leave_tree(root, link) end
-    if g and not is_live(g) then confirm_record(g, blocks, p.keep_ended_ms) end
+    if g and not is_live(g) then confirm_record(g, p.keep_ended_ms) end
   end
   call('DEL', K.moving())
 end)
@@ -202,11 +184,12 @@ local function let_go(g)
   if not may_have_left(g.order) then call('HSET', K.archive(), 'released', g.order) end
 end
 
--- Remove records that the database holds: those whose time has come, or with `hurry`, any.
--- In: hurry, keep_ended_ms. Out: 1 if more may be ready to go.
+-- Remove records that the database holds: those whose time has come, or any if Redis is short of room.
+-- In: hurry_share (of maxmemory), memory_share, keep_ended_ms. Out: 1 if more may be ready to go.
 define('release_archived', function(p)
-  if call('HEXISTS', K.archive(), 'database') == 0 then return end
-  local ids = call('ZRANGEBYSCORE', K.archived(), '-inf', p.hurry and '+inf' or now, 'LIMIT', 0, BATCH)
+  if call('HEXISTS', K.archive(), 'database') == 0 or call('EXISTS', K.archived()) == 0 then return end
+  local hurry = memory_share(p.memory_share) >= p.hurry_share
+  local ids = call('ZRANGEBYSCORE', K.archived(), '-inf', hurry and '+inf' or now, 'LIMIT', 0, BATCH)
   local left = BATCH
   for _, id in ipairs(ids) do
     local g = load(id)
@@ -214,7 +197,7 @@ define('release_archived', function(p)
     while g do
       if left == 0 then return 1 end
       local first = first_to_leave(g)
-      if not call('ZSCORE', K.archived(), first.id) or not (p.hurry or leaves_at(first, p.keep_ended_ms) <= now) then
+      if not call('ZSCORE', K.archived(), first.id) or not (hurry or leaves_at(first, p.keep_ended_ms) <= now) then
         call('ZADD', K.archived(), now + stay_ms(g, p.keep_ended_ms), id)
         break
       end
@@ -223,7 +206,7 @@ define('release_archived', function(p)
       if first == g then break end
     end
   end
-  return #ids == BATCH and (left < BATCH or not p.hurry) and 1 or 0
+  return #ids == BATCH and (left < BATCH or not hurry) and 1 or 0
 end)
 
 -- Generations have expired in the database. In: the id and the place of each, as JSON.
@@ -233,21 +216,22 @@ end)
 
 -- The filter of keys ------------------------------------------------------------------------------------
 
--- Out: 0, or if a stretch of the filter is due: {the digest to go on from; the latest batch; whether ready}.
+-- Out: 0, or if a stretch of the filter is due: {the digest to go on from; how many keys have been
+-- added; whether the filter is ready}.
 define('key_filter_due', function()
-  local after, due_at, batch, ready =
-    unpack(call('HMGET', K.archive(), 'keys_after', 'keys_due', 'batch', 'keys_ready'))
-  if not batch or number(due_at) > now or call('EXISTS', K.moving()) == 1 then return end
-  return {after or '', batch, ready and 1 or 0}
+  local after, due_at, added, ready =
+    unpack(call('HMGET', K.archive(), 'keys_after', 'keys_due', 'keys_added', 'keys_ready'))
+  if not added or number(due_at) > now then return end
+  return {after or '', added, ready and 1 or 0}
 end)
 
 -- Rebuild a stretch from the database's keys, which clears the bits of those that have expired.
--- In: after, batch (both from `key_filter_due`), last (there are no more); then the digests, in order.
+-- In: after, added (both from `key_filter_due`), last (there are no more); then the digests, in order.
 define('rebuild_key_filter', function(p, args)
-  local after, batch, ready = unpack(call('HMGET', K.archive(), 'keys_after', 'batch', 'keys_ready'))
+  local after, added, ready = unpack(call('HMGET', K.archive(), 'keys_after', 'keys_added', 'keys_ready'))
   local blocks = key_blocks()
-  -- A batch that began since then may have keys that the caller didn't see.
-  if (after or '') ~= p.after or batch ~= p.batch or blocks == 0 then return end
+  -- A key that was added since then may be one that the caller didn't see.
+  if (after or '') ~= p.after or added ~= p.added or blocks == 0 then return end
   -- The block at each end of the stretch also holds keys from beyond it, so it isn't cleared.
   local from = after and block_of_key(after, blocks) + 1 or 0
   local to = p.last and blocks or block_of_key(args[#args], blocks)

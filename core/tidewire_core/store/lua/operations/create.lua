@@ -1,20 +1,14 @@
 -- Store a new generation, and admit it if there is room.
 -- In: id, digest (of the body, with an idempotency key), parent (id, order, tree and expires_ms of the
 --     generation to follow), latest (follow the conversation's newest instead, if that is newer), fields
---     (names), database (the caller has one), lookup (what it found there for the key: as_of, and any
---     id, digest and status).
+--     (names), memory_share, database (the caller has one), lookup (what it found for the key outside this
+--     shard: as_of, and any id, digest and status).
 --     Then the plan, the options, each field's value, and each of the first frames.
 --     The prompt is already under its upload key, since Lua would copy it several times over.
 -- Out: {'created', order, tree, the id followed, ids that it cancelled which have yet to end}, {'repeat', id},
 --      {'look up', as_of} if the key may be in the database,
 --      or why not: {'mismatch'}, {'full'}, {'queue', limit}, {'budget', details}, {'busy', id}, {'crowded'},
 --      {'unkept', id}, {'unfinished', id} or {'expired'}.
-
-local function memory_allows(g)
-  local info = call('INFO', 'memory')
-  local most = number(string.match(info, 'maxmemory:(%d+)'))
-  return most == 0 or number(string.match(info, 'used_memory:(%d+)')) < most * MEMORY_SHARES[g.priority]
-end
 
 local function queue_is_full(g, replaced)
   local most = limit_of(g, 'max_queued')
@@ -27,8 +21,9 @@ local function queue_is_full(g, replaced)
 end
 
 -- `ahead` are the live generations of its conversation.
-local function limit_refusal(g, ahead)
-  if not memory_allows(g) or call('EXISTS', K.upload(g.id)) == 0 then return {'full'} end
+local function limit_refusal(g, ahead, p)
+  local has_room = memory_share(p.memory_share) < MEMORY_SHARES[g.priority]
+  if not has_room or call('EXISTS', K.upload(g.id)) == 0 then return {'full'} end
   local replaced = g.on_busy == 'cancel_previous' and ahead or {}
   if queue_is_full(g, replaced) then return {'queue', limit_of(g, 'max_queued')} end
   local budget = budget_refusal(g, replaced)
@@ -47,6 +42,7 @@ end
 
 -- If all of the tree has left Redis, only the caller knows its expiry, from the database.
 local function tree_has_expired(parent)
+  if shard_of(parent.tree) ~= shard then return false end -- the caller has just read the parent
   local live, expires = unpack(call('HMGET', K.tree(parent.tree), 'live', 'expires'))
   return not live and number(expires or parent.expires_ms) <= now
 end
@@ -54,6 +50,7 @@ end
 local function parent_refusal(g, parent)
   if not parent.tree then return {'unkept', parent.id} end
   if tree_has_expired(parent) then return {'expired'} end
+  if shard_of(parent.id) ~= shard and not parent.expires_ms then return {'unfinished', parent.id} end
   local stored = load(parent.id)
   local will_wait_for_it = stored and g.conversation and stored.conversation == g.conversation
   if is_live(stored) and not will_wait_for_it then return {'unfinished', parent.id} end
@@ -69,14 +66,19 @@ local function cancel_all(ahead)
   return running
 end
 
+local function use_key(g, body_digest)
+  call('SET', K.idempotency(g.tenant, g.idempotency), g.id .. ' ' .. body_digest)
+  if SHARDS == 1 then return end
+  tell(home_of_key(g.idempotency), 'key used', {tenant = g.tenant, digest = g.idempotency, id = g.id})
+end
+
 local function write_record(g, p, args)
-  g.order = string.format('%d', math.max(micros, number(call('GET', K.clock())) + 1))
-  call('SET', K.clock(), g.order, 'PX', DAY_MS)
+  g.order = next_order()
   call('HSET', g.key, 'format', FORMAT, 'plan', args[2], 'options', args[3], 'order', g.order)
   for i, name in ipairs(p.fields) do call('HSET', g.key, name, args[3 + i]) end
   call('RENAME', K.upload(g.id), K.prompt(g.id))
   call('PERSIST', K.prompt(g.id))
-  if g.idempotency then call('SET', K.idempotency(g.tenant, g.idempotency), g.id .. ' ' .. p.digest) end
+  if g.idempotency then use_key(g, p.digest) end
   set_status(g, 'queued')
   for i = 4 + #p.fields, #args do write_frame(g, '0', args[i]) end
   reserve(g)
@@ -87,7 +89,8 @@ end
 local function needs_lookup(g, p)
   local is_paired = call('HEXISTS', K.archive(), 'database') == 1
   if p.lookup then return is_paired and may_have_left(p.lookup.as_of + 1) end
-  return (is_paired or p.database) and key_may_be_archived(g.idempotency)
+  -- In a cluster the filter is at the key's home, and the caller sends a lookup if that showed it to be new.
+  return (is_paired or p.database) and (SHARDS > 1 or key_may_be_archived(g.idempotency))
 end
 
 local function earlier_use(g, p)
@@ -112,7 +115,7 @@ local function create(p, args)
   if earlier then return earlier end
   local ahead = g.conversation and live_in_conversation(g, MOST_IN_LINE + 1) or {}
   local parent = parent_of(g, p)
-  local refusal = limit_refusal(g, ahead) or parent and parent_refusal(g, parent)
+  local refusal = limit_refusal(g, ahead, p) or parent and parent_refusal(g, parent)
   if refusal then return refusal end
 
   local cancelling = {}
@@ -122,7 +125,7 @@ local function create(p, args)
   end
   write_record(g, p, args)
   if g.keep_request then join_tree(g, parent) end
-  if g.conversation then call('PUBLISH', K.conversation(g.tenant, g.conversation), g.id) end
+  if g.conversation then publish(K.conversation(g.tenant, g.conversation), g.id) end
   if ahead[1] then
     block(g)
   else

@@ -1,15 +1,16 @@
 -- What the fleet is doing, for metrics and `tidewire status`. `overview.py` names the parts.
 
--- Looks at the heads of a priority's lanes, up to a fixed number of them.
-local function oldest_waiting(key, depth, budget)
+local LANES_AT_EACH_LEVEL = 3
+
+-- The order of the oldest generation in the few lanes that have gone longest without a turn.
+local function oldest_waiting(key, depth)
   if depth == 4 then
-    budget.left = budget.left - 1
     local order = tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or micros
     return order < 0 and order + AHEAD_OF_ALL or order
   end
   local oldest = micros
-  for _, member in ipairs(call('ZRANGE', key, 0, 99)) do
-    if budget.left > 0 then oldest = math.min(oldest, oldest_waiting(key .. '\n' .. member, depth + 1, budget)) end
+  for _, member in ipairs(call('ZRANGE', key, 0, LANES_AT_EACH_LEVEL - 1)) do
+    oldest = math.min(oldest, oldest_waiting(key .. '\n' .. member, depth + 1))
   end
   return oldest
 end
@@ -26,26 +27,33 @@ local function archive_backlog()
   return {math.max(queued, call('ZCARD', K.expiry()) - call('ZCARD', K.archived())), now - since}
 end
 
+-- Every process that serves metrics calls this each second, so its cost must stay fixed.
 define('overview', function()
-  local workers, ages = {}, {}
-  for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
-    workers[#workers + 1] = {name, call('HGETALL', K.worker(name))}
-  end
+  local ages = {}
   for i, priority in ipairs({'interactive', 'background'}) do
-    ages[i] = (micros - oldest_waiting(K.lane(priority), 1, {left = 500})) / 1000
+    ages[i] = (micros - oldest_waiting(K.lane(priority), 1)) / 1000
   end
   ages[3] = 0
-  for _, kind in ipairs(call('SRANDMEMBER', K.batch_kinds(), 100)) do
+  for _, kind in ipairs(call('SRANDMEMBER', K.batch_kinds(), 16)) do
     local order = call('ZRANGE', K.batchable(kind), 0, 0, 'WITHSCORES')[2]
     ages[3] = math.max(ages[3], (micros - (order or micros)) / 1000)
   end
-  local viewers = 0
+  local depths = call('HMGET', K.depths(), 'interactive', 'background', 'batch')
+  local workers = call('ZCOUNT', K.workers(), now - LIVE_MS, '+inf')
+  local counts = {workers, call('ZCARD', K.delayed()), call('ZCARD', K.batches()), call('ZCARD', K.webhooks())}
+  return {depths, ages, counts, archive_backlog()}
+end)
+
+-- This reads every worker and server, so only the commands use it.
+define('roll_call', function()
+  local workers, viewers = {}, 0
+  for _, name in ipairs(call('ZRANGEBYSCORE', K.workers(), now - LIVE_MS, '+inf')) do
+    workers[#workers + 1] = {name, call('HMGET', K.worker(name), 'slots', 'interactive', 'background')}
+  end
   for _, name in ipairs(call('ZRANGEBYSCORE', K.servers(), now, '+inf')) do
     viewers = viewers + number(call('GET', K.viewers(name)))
   end
-  local depths = call('HMGET', K.depths(), 'interactive', 'background', 'batch')
-  local counts = {call('ZCARD', K.delayed()), call('ZCARD', K.batches()), call('ZCARD', K.webhooks()), viewers}
-  return {workers, depths, ages, counts, call('LRANGE', K.failures(), 0, -1), archive_backlog()}
+  return {workers, viewers, call('LRANGE', K.failures(), 0, -1)}
 end)
 
 -- A server's count of viewers. In: name, viewers.
