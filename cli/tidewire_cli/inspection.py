@@ -43,12 +43,16 @@ async def status(settings: Settings) -> None:
     fleet, roll, paused = await asyncio.gather(overview(store), roll_call(store), pausing.paused_since(store))
     lines = [f"Workers: {len(roll.workers)}"]
     for name, load in roll.workers.items():
-        slots = f"{load.interactive + load.background} of {load.slots} slots" if load.slots else "not taking work"
+        slots = (
+            f"{load.interactive + load.background} of {load.slots} slots" if load.slots else "not taking work"
+        )
         lines.append(f"  {name}  {slots} ({load.interactive} interactive, {load.background} background)")
     lines.append("Queues:")
     for priority in PRIORITIES:
         pause = f", paused since {rfc3339(paused[priority])}" if priority in paused else ""
-        lines.append(f"  {priority:<12}{fleet.depths[priority]} waiting, oldest {fleet.ages_s[priority]:.1f} s{pause}")
+        lines.append(
+            f"  {priority:<12}{fleet.depths[priority]} waiting, oldest {fleet.ages_s[priority]:.1f} s{pause}"
+        )
     lines.append(
         f"  {fleet.backing_off} backing off, {fleet.batches} batches open, {fleet.webhooks} webhooks pending"
     )

@@ -16,7 +16,8 @@ class Deployment:
         self.store = Store(Settings.model_construct(redis_url=redis.url, prefix=prefix, database_url=url))
         self.generations = Generations(self.store)
         self.archive = self.generations.archive
-        self.archiver = Archiver(self.store, self.archive) if url else None
+        self.shard = self.store.shards[0]
+        self.archivers = [Archiver(self.store, shard, self.archive) for shard in self.store.shards if url]
 
     def close(self):
         self.store.close()
@@ -24,17 +25,19 @@ class Deployment:
             self.archive.database.close()
 
     async def take(self):
-        return await archiving.take_batch(self.store, await self.archive.database.open())
+        return await archiving.take_batch(self.shard, await self.archive.database.open())
 
     async def copy(self):
         """Bring the database up to date. The records are still in Redis afterwards."""
-        while await self.archiver.step():
-            pass
+        for archiver in self.archivers:
+            while await archiver.step():
+                pass
 
     async def move(self):
         await self.copy()
-        while await archiving.release(self.store, hurry=True):
-            pass
+        for shard in self.store.shards:
+            while await archiving.release(shard, hurry_share=0):
+                pass
 
     async def listed(self, statuses=STATUSES, before=None, tenant="acme", **filters):
         found = self.generations.newest_first(tenant, statuses, filters, before)

@@ -86,7 +86,7 @@ async def test_every_read_is_the_same_at_each_step_of_the_move(ours):
         await ours.archive.store(batch)
     assert await answers() == before
     for _ in range(2):
-        await archiving.confirm(ours.store, batch)
+        await archiving.confirm(ours.shard, batch)
     assert await answers() == before
     await ours.move()
     assert len(await records.fetch_many(ours.store, [record.id for record in made])) == 9
@@ -131,7 +131,7 @@ async def test_a_generation_that_is_deleted_during_the_move_never_comes_back(our
     await delete_if("taken")
     refused = await ours.archive.store(batch)
     await delete_if("stored")
-    await archiving.confirm(ours.store, batch, refused)
+    await archiving.confirm(ours.shard, batch, refused)
     await delete_if("confirmed")
     await ours.move()
     await delete_if("released")
@@ -156,30 +156,32 @@ async def test_a_deleted_generation_that_an_old_copy_of_redis_brings_back_is_era
     assert await is_gone(ours, record.id)
 
 
-async def settle(store, id, tries):
-    await webhooks.settle(store, id, tries=tries, retry_ms=100_000, summary={"attempts": tries})
+async def settle(store, record, tries):
+    """Record that the delivery of its webhook has failed this many times."""
+    delivery = webhooks.Delivery(record.id, "acme", {}, {}, event_ms=record.ended_ms, tries=tries - 1)
+    await webhooks.settle(store.shards[0], delivery, webhooks.Try(500, "HTTP 500", retry_ms=100_000))
 
 
 async def test_a_change_during_or_after_the_move_reaches_the_database(ours):
     record = await completed(ours.store, webhook=True)
     first = await ours.take()
-    await settle(ours.store, record.id, 1)
+    await settle(ours.store, record, 1)
     await ours.archive.store(first)
-    await archiving.confirm(ours.store, first)
-    await archiving.release(ours.store, hurry=True)
+    await archiving.confirm(ours.shard, first)
+    await archiving.release(ours.shard, hurry_share=0)
     assert await records.fetch(ours.store, record.id)
     await ours.move()
     await ours.archive.store(first)  # an archiver that wakes up late
-    assert (await ours.generations.fetch(record.id)).webhook == {"attempts": 1}
+    assert (await ours.generations.fetch(record.id)).webhook["attempts"] == 1
 
-    await settle(ours.store, record.id, 2)
+    await settle(ours.store, record, 2)
     second = await ours.take()
-    await settle(ours.store, record.id, 3)
+    await settle(ours.store, record, 3)
     await ours.archive.store(second)
-    await archiving.confirm(ours.store, second)
+    await archiving.confirm(ours.shard, second)
     await ours.move()
     await ours.archive.store(second)
-    assert (await ours.generations.fetch(record.id)).webhook == {"attempts": 3}
+    assert (await ours.generations.fetch(record.id)).webhook["attempts"] == 3
     assert "amendments" not in ours.key_kinds()
 
 
@@ -259,9 +261,9 @@ async def test_rebuilding_the_filter_of_keys_keeps_those_in_use_and_frees_the_ex
     with pytest.raises(Unavailable):
         await reader.create(new_generation(once=ONCE))
 
-    ours.redis.client.hdel(archiving.pairing_key(ours.store), "keys_due")
-    while await archiving.key_filter_due(ours.store):
-        await ours.archiver.step()
+    ours.redis.client.hdel(archiving.pairing_key(ours.shard), "keys_due")
+    while await archiving.key_filter_due(ours.shard):
+        await ours.archivers[0].step()
     assert await reader.create(new_generation(once=ONCE))
     for once in kept:
         with pytest.raises(Unavailable):
@@ -348,9 +350,9 @@ async def test_a_process_with_another_database_or_none_refuses_to_start(ours, pr
 
 
 async def test_one_archiver_has_the_lease_until_it_gives_it_up(process):
-    store = process().store
+    shard = process().shard
     for _ in range(2):
-        assert await archiving.lease(store, "first", 4)
-        assert await archiving.lease(store, "second", 4) is None
-    await archiving.lease(store, "first", 0)
-    assert await archiving.lease(store, "second", 4)
+        assert await archiving.lease(shard, "first", 4)
+        assert await archiving.lease(shard, "second", 4) is None
+    await archiving.lease(shard, "first", 0)
+    assert await archiving.lease(shard, "second", 4)

@@ -33,7 +33,9 @@ async def assert_answers_as_it_did(system, old):
             "POST", "/v1/generations", old["keyed_body"], headers={"idempotency-key": "once"}
         )
         assert repeat["id"] == ids["keyed"]
-        (await watch({"ws_url": f"{system.socket_url()}?generation={ids['keyed']}&token={old['token']}"})).assert_equals(keyed)
+        (
+            await watch({"ws_url": f"{system.socket_url()}?generation={ids['keyed']}&token={old['token']}"})
+        ).assert_equals(keyed)
     async with system.client(OTHER_KEY) as other:
         assert len((await other.ok("GET", "/v1/generations"))["data"]) == 1
 

@@ -79,6 +79,15 @@ group_counts = Table(
     Column("members", BigInteger, nullable=False),
 )
 
+# A copy of Redis's, so that wiping Redis doesn't make revoked tokens good for archived generations again.
+revocations = Table(
+    "revocations",
+    metadata,
+    Column("mark", Name, primary_key=True),
+    Column("home", Name),
+    Column("cutoff", BigInteger, nullable=False),
+)
+
 USAGE_COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -92,6 +101,9 @@ USAGE_COUNTS = (
     "unpriced_tokens",
     "attempts",
     "nanodollars",
+    "failures",
+    "first_tokens",
+    "first_token_ms",
 )
 
 # Past days' usage. `usage.py` explains the key.
@@ -107,7 +119,7 @@ usage = Table(
     Column("customer", Name, nullable=False),
     Column("group_name", Name, nullable=False),
     Column("model", Name, nullable=False),
-    *(Column(name, BigInteger, nullable=False) for name in USAGE_COUNTS),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in USAGE_COUNTS),
     Index("usage_by_day", "day"),
     sqlite_with_rowid=False,
 )

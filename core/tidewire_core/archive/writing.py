@@ -22,7 +22,9 @@ _DELETED_FOR_MS = 15 * 60_000  # the least time for which a caller can page on f
 _LOOK_AGAIN_MS = 5000  # at a tree that would have expired, but for a member in Redis
 
 _g = generations.c
-_SUMMARY = select(_g.id, _g.tenant, _g.order, _g.tree, _g.follows, _g.group, _g.status, _g.revision, _g.expires_ms)
+_SUMMARY = select(
+    _g.id, _g.tenant, _g.order, _g.tree, _g.follows, _g.group, _g.status, _g.revision, _g.expires_ms
+)
 
 Values = Mapping[Any, Any]
 
@@ -48,7 +50,10 @@ def store_batch(connection: Connection, batch: Batch) -> list[str]:
 
 
 def delete_results(connection: Connection, ids: Sequence[str], in_redis: Sequence[Deleted]) -> None:
-    deleted = {id: Deleted(id, _place(row), row["expires_ms"] or 0) for id, row in _summaries(connection, ids).items()}
+    deleted = {
+        id: Deleted(id, _place(row), row["expires_ms"] or 0)
+        for id, row in _summaries(connection, ids).items()
+    }
     deleted |= {each.id: each for each in in_redis}
     # A mark outlasts any copy of the record. In a tree it goes with the tree, and mustn't prolong that.
     least_ms = int(time.time() * 1000) + _DELETED_FOR_MS

@@ -46,7 +46,11 @@ class Generations:
     async def open(self) -> None:
         """At start-up: raises SetupError for the wrong database. A store that is away is checked later."""
         with contextlib.suppress(Unavailable):
-            await (self.database.open() if self.database else pairing.in_any_shard(self.store, pairing.check_unpaired))
+            await (
+                self.database.open()
+                if self.database
+                else pairing.in_any_shard(self.store, pairing.check_unpaired)
+            )
 
     async def fetch(self, id: str) -> Record:
         if found := await self._fetch_many([id]):
@@ -189,7 +193,9 @@ class Generations:
         """
         if self.archive is None:
             try:
-                await pairing.check_unpaired(about if isinstance(about, Shard) else self.store.shard_of(about))
+                await pairing.check_unpaired(
+                    about if isinstance(about, Shard) else self.store.shard_of(about)
+                )
             except SetupError:
                 raise Unavailable("This server has yet to be restarted with TIDEWIRE_DATABASE_URL.") from None
         return self.archive
@@ -221,7 +227,12 @@ class Generations:
         return expiries
 
     async def _pages(
-        self, tenant: str, statuses: Sequence[Status], filters: Mapping[str, str], before: int | None, size: int
+        self,
+        tenant: str,
+        statuses: Sequence[Status],
+        filters: Mapping[str, str],
+        before: int | None,
+        size: int,
     ) -> AsyncIterator[list[Listed]]:
         ended = [status for status in statuses if status in _ENDED_STATUSES]
         home = queries.home_of_conversation(self.store, tenant, filters.get("conversation", ""))
@@ -248,11 +259,15 @@ class Generations:
 
     async def _chain(self, root: str, wanted: str, before: int) -> list[TreeLink]:
         """The link of `wanted`, which is older than `before`, and some of those that it leads back to."""
-        while links := await queries.tree_links(self.store, root, before=before, most=_LINKS_AT_ONCE, beside=wanted):
+        while links := await queries.tree_links(
+            self.store, root, before=before, most=_LINKS_AT_ONCE, beside=wanted
+        ):
             if chain := follow(links, wanted):
                 return chain
             before = links[-1].order
-        if (archive := await self._archive(wanted)) and (chain := await archive.chain(wanted, _LINKS_AT_ONCE)):
+        if (archive := await self._archive(wanted)) and (
+            chain := await archive.chain(wanted, _LINKS_AT_ONCE)
+        ):
             return chain
         raise NotFound
 

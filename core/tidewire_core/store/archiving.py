@@ -158,7 +158,11 @@ async def confirm(shard: Shard, batch: Batch, deleted: Sequence[str] = ()) -> No
 
 async def release(shard: Shard, *, hurry_share: float) -> bool:
     """Remove some archived records: any, past that share of maxmemory. Returns whether more may be ready."""
-    params = {"hurry_share": hurry_share, "memory_share": shard.memory_share, "keep_ended_ms": KEEP_ENDED_S * 1000}
+    params = {
+        "hurry_share": hurry_share,
+        "memory_share": shard.memory_share,
+        "keep_ended_ms": KEEP_ENDED_S * 1000,
+    }
     return bool(await shard.run("release_archived", params, link=shard.bulk_link))
 
 

@@ -115,11 +115,14 @@ async def create(
     pin = (store, new.plan.tenant, new.once.key, shard)
     pinned = await idempotency.pin(*pin)
     try:
-        return await _create_in(store, shard, new, pinned if pinned and pinned.found else lookup or pinned)
+        outcome = await _create_in(store, shard, new, pinned if pinned and pinned.found else lookup or pinned)
     except TidewireError as error:
         if not isinstance(error, Unavailable):  # it was refused, so the key is free for another request
             await idempotency.unpin(*pin)
         raise
+    if isinstance(outcome, Repeated) and lookup and lookup.found:
+        await idempotency.unpin(*pin)
+    return outcome
 
 
 async def _create_in(

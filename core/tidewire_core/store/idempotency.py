@@ -63,11 +63,15 @@ async def pin(store: Store, tenant: str, digest: str, target: Shard) -> Lookup |
 
 
 async def unpin(store: Store, tenant: str, digest: str, target: Shard) -> None:
-    await home_of(store, digest).run("unpin_key", {"tenant": tenant, "digest": digest, "shard": target.number})
+    await home_of(store, digest).run(
+        "unpin_key", {"tenant": tenant, "digest": digest, "shard": target.number}
+    )
 
 
 async def _use_in(store: Store, shard: Shard, tenant: str, digest: str) -> KeyUse | None:
-    if (stored := await shard.link.call("GET", shard.keys("idempotency", tenant=tenant, digest=digest))) is None:
+    if (
+        stored := await shard.link.call("GET", shard.keys("idempotency", tenant=tenant, digest=digest))
+    ) is None:
         return None
     id, body_digest = stored.decode().split()
     record = (await records.fetch_many(store, [id])).get(id)

@@ -112,14 +112,19 @@ async def in_conversation(store: Store, tenant: str, conversation: str, since: i
 
 async def tree_lives(store: Store, roots: Collection[str]) -> dict[str, TreeLife]:
     homes = {root: store.shard_of(root) for root in roots}
-    reads = (home.link.call("HMGET", home.keys("tree", root=root), "live", "expires") for root, home in homes.items())
+    reads = (
+        home.link.call("HMGET", home.keys("tree", root=root), "live", "expires")
+        for root, home in homes.items()
+    )
     return {
         root: TreeLife(int(live or 0), int(expires_ms or 0))
         for root, (live, expires_ms) in zip(homes, await asyncio.gather(*reads), strict=True)
     }
 
 
-async def tree_links(store: Store, root: str, *, before: int, most: int, beside: str | None = None) -> list[TreeLink]:
+async def tree_links(
+    store: Store, root: str, *, before: int, most: int, beside: str | None = None
+) -> list[TreeLink]:
     """The links of a tree that are older than an order, newest first. Deleted members have one too.
 
     They are those in the shard of the member `beside`, which is the root by default.

@@ -32,6 +32,12 @@ def upgrade() -> None:
         *(Column(name, Name, primary_key=True) for name in ("tenant", "group", "status")),
         Column("members", BigInteger, nullable=False),
     )
+    op.create_table(
+        "revocations",
+        Column("mark", Name, primary_key=True),
+        Column("home", Name),
+        Column("cutoff", BigInteger, nullable=False),
+    )
     _create_usage()
 
 
@@ -84,6 +90,9 @@ def _create_usage() -> None:
         "unpriced_tokens",
         "attempts",
         "nanodollars",
+        "failures",
+        "first_tokens",
+        "first_token_ms",
     )
     op.create_table(
         "usage",
@@ -94,7 +103,7 @@ def _create_usage() -> None:
         Column("digest", Name, primary_key=True),
         Column("revision", BigInteger, nullable=False),
         *(Column(name, Name, nullable=False) for name in ("customer", "group_name", "model")),
-        *(Column(name, BigInteger, nullable=False) for name in counts),
+        *(Column(name, BigInteger, nullable=False, server_default="0") for name in counts),
         sqlite_with_rowid=False,
     )
     op.create_index("usage_by_day", "usage", ["day"])
