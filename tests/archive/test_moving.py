@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from tests.archive.moving import cancelled, is_gone
 from tests.harness.processes import eventually, free_port
 from tests.harness.store import complete, completed, create, new_generation, running, sweep
 from tidewire.errors import NotFound, SetupError, Unavailable
@@ -15,14 +16,8 @@ from tidewire_core.store.creating import Idempotency, KeyReused, Parent
 from tidewire_core.store.overview import overview
 
 # What Redis keeps however much has been moved.
-LASTING = {"archive", "archived-keys", "clock", "pace", "worker", "workers"}
+LASTING = {"archive", "archived-keys", "clock", "counted", "pace", "room", "worker", "workers"}
 ONCE = Idempotency.of("key", b"body")
-
-
-async def cancelled(store, **how):
-    record = await create(store, priority="batch", **how)
-    await ending.cancel(store, record.id)
-    return await records.fetch(store, record.id)
 
 
 async def chat(store, turns, **how):
@@ -30,14 +25,6 @@ async def chat(store, turns, **how):
     for _ in range(turns - 1):
         made.append(await completed(store, parent=Parent.of(made[-1]), **how))
     return made
-
-
-async def is_gone(deployment, id):
-    try:
-        await deployment.generations.fetch(id)
-    except NotFound:
-        return True
-    return False
 
 
 def unreachable(process):
@@ -159,7 +146,7 @@ async def test_a_deleted_generation_that_an_old_copy_of_redis_brings_back_is_era
 async def settle(store, record, tries):
     """Record that the delivery of its webhook has failed this many times."""
     delivery = webhooks.Delivery(record.id, "acme", {}, {}, event_ms=record.ended_ms, tries=tries - 1)
-    await webhooks.settle(store.shards[0], delivery, webhooks.Try(500, "HTTP 500", retry_ms=100_000))
+    await webhooks.settle(store, delivery, webhooks.Try(500, "HTTP 500", retry_ms=100_000))
 
 
 async def test_a_change_during_or_after_the_move_reaches_the_database(ours):
@@ -356,3 +343,23 @@ async def test_one_archiver_has_the_lease_until_it_gives_it_up(process):
         assert await archiving.lease(shard, "second", 4) is None
     await archiving.lease(shard, "first", 0)
     assert await archiving.lease(shard, "second", 4)
+
+
+async def test_erasing_a_customer_leaves_neither_its_work_nor_its_name(ours, monkeypatch):
+    monkeypatch.setattr("tidewire_core.control.generations._DELETED_AT_ONCE", 3)
+    named = {"customer": "ann-1234", "group": "a", "reserve": 0}
+    kept = [await cancelled(ours.store, customer="bob", group="a")]
+    other = await cancelled(ours.store, tenant="other")
+    for step in (ours.move, ours.copy, ours.take):
+        for _ in range(4):
+            await cancelled(ours.store, webhook=True, keep_request=True, **named)
+        await step()
+    for _ in range(4):
+        await create(ours.store, priority="batch", **named)
+    for _ in range(2):
+        await ours.generations.delete_all("acme", {"customer": "ann-1234"})
+    await ours.move()
+    assert await ours.listed() == [kept[0].id] and await ours.listed(tenant="other") == [other.id]
+    assert sum((await ours.generations.count_group("acme", "a")).values()) == 1
+    assert not {"gen", "prompt", "log", "webhook", "links", "tree"} & ours.key_kinds()
+    assert "ann-1234" not in repr([ours.key_names(), await ours.rows("SELECT * FROM generations")])

@@ -56,25 +56,6 @@ local function expire_results()
   if #expired == SWEEP or #forgotten == SWEEP then sweep_in(0) end
 end
 
--- The newest turns go first, so that whatever is left of a tree still has its beginning.
-local function expire_trees()
-  local left = SWEEP
-  for _, root in ipairs(due(K.trees(), SWEEP)) do
-    local links = call('ZPOPMAX', K.links(root), left)
-    for i = 1, #links, 2 do
-      local g = load(string.match(links[i], '%S+'))
-      if g then
-        mark_gone(g)
-        forget(g)
-      end
-    end
-    left = left - #links / 2
-    if left == 0 then return sweep_in(0) end
-    call('DEL', K.tree(root))
-    call('ZREM', K.trees(), root)
-  end
-end
-
 define('sweep', function(p)
   local function each_due(key, act)
     for _, member in ipairs(due_now(key)) do

@@ -1,0 +1,115 @@
+"""Creating, reading and archiving where the data is in many shards."""
+
+import asyncio
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+from tests.archive.moving import Deployment, cancelled, is_gone
+from tests.harness.processes import eventually
+from tests.harness.redis_cluster import RedisCluster
+from tests.harness.store import create, new_generation
+from tidewire.errors import TidewireError
+from tidewire_core.store import ending
+from tidewire_core.store.creating import Busy, Idempotency, KeyReused, Parent
+
+ONCE, OTHER_BODY = Idempotency.of("key", b"body"), Idempotency.of("key", b"another body")
+OF_GENERATIONS = {"gen", "prompt", "log", "index", "idempotency", "key-pin", "links", "tree", "trees"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """One node is enough, since it holds all the shards, and no call may cross from one to another."""
+    owner = SimpleNamespace(folder=tmp_path_factory.mktemp("cluster"), track=lambda node: node)
+    made = RedisCluster(owner, 1, flags=["--appendfsync", "no"])
+    yield made
+    made.nodes[0].kill()
+
+
+@pytest.fixture(params=["Redis alone", "a database"])
+async def ours(request, cluster, tmp_path):
+    url = f"sqlite:///{tmp_path}/tidewire.db" if request.param == "a database" else ""
+    deployment = Deployment(cluster.nodes[0], f"test-{uuid.uuid4().hex[:8]}", url, cluster)
+    await deployment.copy()
+    yield deployment
+    deployment.close()
+
+
+async def settle(ours):
+    await ours.sweep()
+    await ours.move()
+    await ours.sweep()
+
+
+def start(ours, conversation, once):
+    return ours.generations.create(new_generation(priority="batch", conversation=conversation, once=once))
+
+
+async def test_lists_and_counts_merge_the_shards(ours):
+    made = [await cancelled(ours.store, group="a", customer="ab"[number % 2]) for number in range(80)]
+    assert len({ours.store.shard_of(record.id) for record in made}) > 10
+    ids = [record.id for record in sorted(made, key=lambda record: -record.order)]
+    of_a = {record.id for record in made[::2]}
+    for _ in range(2):
+        assert await ours.listed() == ids
+        assert await ours.listed(group="a", customer="a") == [id for id in ids if id in of_a]
+        assert (await ours.generations.count_group("acme", "a"))["cancelled"] == 80
+        await settle(ours)
+    await ours.generations.delete_all("acme", {"customer": "b"})
+    assert await ours.listed() == [id for id in ids if id in of_a]
+
+
+async def test_a_key_holds_when_it_comes_again_with_another_conversation(ours):
+    bodies = [Idempotency.of("key", b"%d" % number) for number in range(8)]
+    racing = (start(ours, f"chat-{number}", once) for number, once in enumerate(bodies))
+    outcomes = await asyncio.gather(*racing, return_exceptions=True)
+    ((number, first),) = [each for each in enumerate(outcomes) if not isinstance(each[1], KeyReused)]
+    await ending.cancel(ours.store, first.id)
+    for _ in range(2):
+        assert (await start(ours, f"chat-{number}", bodies[number])).id == first.id
+        for other in range(3):
+            with pytest.raises(KeyReused):
+                await start(ours, f"other-{other}", OTHER_BODY)
+        await settle(ours)
+    await ours.generations.delete(first.id)
+    again = await start(ours, "yet another", OTHER_BODY)
+    await ours.generations.delete(again.id)
+    await settle(ours)
+    assert not OF_GENERATIONS & ours.key_kinds()
+
+
+async def test_a_refused_create_leaves_its_key_free(ours):
+    await start(ours, "busy", None)
+    with pytest.raises(Busy):
+        await start(ours, "busy", ONCE)
+    assert await start(ours, "free", OTHER_BODY)
+
+
+async def test_a_tree_that_spans_shards_is_read_and_expires_as_a_whole(ours):
+    brief = {"retention_ms": 2000}
+    turns = [await cancelled(ours.store, keep_request=True, conversation="chat-0", **brief)]
+    for number in range(1, 6):
+        follower = {"parent": Parent.of(turns[-1]), "conversation": f"chat-{number}"}
+        turns.append(await cancelled(ours.store, **follower, **brief))
+    assert len({ours.store.shard_of(turn.id) for turn in turns}) > 3
+    live = await create(ours.store, priority="batch", parent=Parent.of(turns[-1]), conversation="z", **brief)
+    with pytest.raises(TidewireError, match="hasn't ended"):
+        await create(ours.store, parent=Parent.of(live), conversation="chat-0")
+    await ours.generations.delete(turns[2].id)
+    expected = [turns[number].id for number in (5, 4, 3, 1, 0)]
+    assert await ours.branch(live) == expected
+
+    marker = await cancelled(ours.store, **brief)
+
+    async def has_gone(id):
+        await settle(ours)
+        return await is_gone(ours, id)
+
+    await eventually(lambda: has_gone(marker.id))
+    assert await ours.branch(live) == expected
+    await ending.cancel(ours.store, live.id)
+    await eventually(lambda: has_gone(turns[0].id))
+    await settle(ours)
+    assert all([await is_gone(ours, turn.id) for turn in (*turns, live)])
+    assert not OF_GENERATIONS & ours.key_kinds()
