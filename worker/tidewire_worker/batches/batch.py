@@ -1,4 +1,4 @@
-"""One step in a batch's life: submit it, find it again, poll it, or read its results.
+"""One step in a batch's life: submit it, find it again, poll it, read its results, or delete it.
 
 The intent to submit is stored before the request is sent. If the reply never gets stored, the batch
 is looked for upstream, and only submitted again once it is known not to be there.
@@ -6,6 +6,7 @@ is looked for upstream, and only submitted again once it is known not to be ther
 
 import asyncio
 import contextlib
+import dataclasses
 
 import structlog
 
@@ -15,8 +16,7 @@ from tidewire_core.service.process import persistently
 from tidewire_core.store import batches
 from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
-from tidewire_worker.batches.members import NO_RESULT, Members
-from tidewire_worker.upstreams.upstream import Upstream
+from tidewire_worker.batches.members import CANCELLED, NO_RESULT, Members
 
 log = structlog.get_logger()
 
@@ -24,6 +24,15 @@ LEASE_MS = 8000
 _SETTLE_S = 10  # how long a request that we lost sight of may take to show up in the list
 _CLOCK_SKEW_S = 300
 _GIVE_UP_S = 3 * 86_400  # upstream ends every batch within a day
+# Redis may lose its last second of writes, so upstream's copy of the results is kept a little longer.
+_KEEP_RESULTS_S = 2
+
+_DELETED = Failure(
+    "refused",
+    "not_found_error",
+    "The batch was deleted at upstream before its results were read, or the key no longer reaches it.",
+    retryable=False,
+)
 
 
 class LeaseLost(Exception):
@@ -31,13 +40,13 @@ class LeaseLost(Exception):
 
 
 class Batch:
-    def __init__(self, store: Store, upstream: Upstream, lease: batches.BatchLease) -> None:
+    def __init__(self, store: Store, api: BatchApi, members: Members, lease: batches.BatchLease) -> None:
         self._store = store
         self._lease = lease
         self._fields = dict(lease.progress)
         self._now_s = lease.now_s
-        self._api = BatchApi(upstream, lease.headers)
-        self._members = Members(store, lease.tag)
+        self._api = api
+        self._members = members
 
     async def step(self) -> None:
         renewing = asyncio.create_task(self._renew())
@@ -47,7 +56,10 @@ class Batch:
                     await self._update(since=self._now_s)
                 wait_s = await self._advance()
                 renewing.cancel()
-                await self._update(next_ms=int(wait_s * 1000), release=True)
+                if wait_s is None:
+                    await batches.close(self._lease)
+                else:
+                    await self._update(next_ms=int(wait_s * 1000), release=True)
         finally:
             renewing.cancel()
 
@@ -59,17 +71,20 @@ class Batch:
 
     async def _update(self, *, next_ms: int = LEASE_MS, release: bool = False, **fields: object) -> None:
         changed = {name: str(value) for name, value in fields.items()}
-        if not await batches.update(self._store, self._lease, changed, next_ms=next_ms, release=release):
+        if not await batches.update(self._lease, changed, next_ms=next_ms, release=release):
             raise LeaseLost
         self._fields |= changed
 
     def _age_s(self, field: str) -> float:
         return self._now_s - float(self._fields[field])
 
-    async def _advance(self) -> float:
-        """Returns the seconds until the next step."""
+    async def _advance(self) -> float | None:
+        """Returns the seconds until the next step, or None if there is none."""
         backoff_s = min(max(self._age_s("since") / 10, 1), 60)
         try:
+            if "read" in self._fields:
+                await self._api.delete(self._fields["id"])
+                return None
             if "id" in self._fields:
                 await self._poll()
             elif self._fields.get("sent"):
@@ -78,13 +93,22 @@ class Batch:
                 await self._submit()
         except Failure as failure:
             log.warning("batch call failed", batch=self._fields.get("id"), error=failure.type)
-            submitted = "id" in self._fields or self._fields.get("sent")
-            patience_s = _GIVE_UP_S if submitted else self._store.settings.background_retry_budget_s
-            if self._age_s("since") > patience_s:
-                failure.retryable = False
-                await self._members.settle_rest(failure)
+            if self._is_hopeless(failure):
+                await self._members.settle_rest(dataclasses.replace(failure, retryable=False))
+                return None
             return max(backoff_s, min(failure.retry_after or 0, 3600))
-        return backoff_s
+        if await self._members.ids():
+            return backoff_s
+        if "id" not in self._fields:
+            return None
+        await self._update(read=self._now_s)
+        return _KEEP_RESULTS_S
+
+    def _is_hopeless(self, failure: Failure) -> bool:
+        if "read" in self._fields and not failure.retryable:
+            return True
+        submitted = "id" in self._fields or self._fields.get("sent")
+        return self._age_s("since") > (_GIVE_UP_S if submitted else self._store.settings.background_retry_budget_s)
 
     async def _submit(self) -> None:
         if not (requests := await self._members.requests()):
@@ -94,7 +118,7 @@ class Batch:
             created = await self._api.create(requests)
         except Failure as failure:
             # After a broken connection or a server error, the batch may exist all the same.
-            if failure.kind != "refused" or (failure.retryable and not failure.overload):
+            if failure.kind in ("broken", "malformed") or (failure.kind == "refused" and failure.retryable and not failure.overload):
                 raise
             await self._update(sent="")
             if failure.retryable:
@@ -107,7 +131,7 @@ class Batch:
         """One bad request spoils a whole submit, so halve the batch until it stands alone."""
         ids = await self._members.ids()
         if len(ids) > 1 and failure.type in ("invalid_request_error", "request_too_large"):
-            await batches.split(self._store, self._lease, ids[::2])
+            await batches.split(self._lease, ids[::2])
         else:
             await self._members.settle_rest(failure)
 
@@ -145,14 +169,16 @@ class Batch:
         except Failure as failure:
             if failure.type != "not_found_error":
                 raise
-            await self._members.settle_rest(NO_RESULT, id)
+            await self._members.settle_rest(CANCELLED if "cancelled" in self._fields else _DELETED, id)
             return
+        # Tidewire cancels only a batch that nobody wants, so for any member left this was someone else.
+        cancelled = bool(batch.get("cancel_initiated_at"))
+        if cancelled and "cancelled" not in self._fields:
+            await self._update(cancelled=self._now_s)
         if batch["processing_status"] == "ended":
             async with contextlib.aclosing(self._api.results(batch)) as results:
                 async for lines in results:
-                    await self._members.take_results(id, lines)
-            await self._members.settle_rest(NO_RESULT, id)
-        elif batch["processing_status"] == "in_progress" and not await batches.is_wanted(
-            self._store, self._lease.tag
-        ):
+                    await self._members.take_results(id, lines, may_go_on=not cancelled)
+            await self._members.settle_rest(CANCELLED if cancelled else NO_RESULT, id)
+        elif batch["processing_status"] == "in_progress" and not await batches.is_wanted(self._lease):
             await self._api.cancel(id)

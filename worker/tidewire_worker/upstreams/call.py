@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import httpx
 
-from tidewire.protocol.jsonio import dumps, loads
 from tidewire_core.generation.recovery import Failure
 from tidewire_worker.http.body import Body
 from tidewire_worker.http.client import NETWORK_ERRORS, read_at_most
@@ -16,9 +15,6 @@ from tidewire_worker.upstreams.dialects import Outgoing
 _ERROR_BYTES = 64 * 1024
 _REQUEST_ID_HEADERS = ("request-id", "x-amzn-requestid", "x-request-id", "apim-request-id")
 _FIXED_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "tidewire"}
-# A shorter key is a placeholder, such as "none", and hiding it would only garble the error.
-_SHORTEST_SECRET = 8
-_HIDDEN = "[key]"
 
 _parse_url = lru_cache(maxsize=256)(httpx.URL)
 
@@ -68,7 +64,7 @@ class Call:
     async def failure_in(self, response: httpx.Response) -> Failure:
         body = await read_at_most(response, _ERROR_BYTES)
         # This comes before the message is cut to length, which could leave half of a key.
-        text = self.without_secrets(body.decode(errors="replace"))
+        text = self._credentials.hide_in(body.decode(errors="replace"))
         return self._scrub(failures.of_response(response.status_code, response.headers, text.encode()))
 
     async def stream_to(self, body: Body, sink: Callable[[bytes], bool]) -> bool:
@@ -86,15 +82,7 @@ class Call:
         except Failure as failure:
             raise self._scrub(failure) from None
 
-    def without_secrets(self, text: str) -> str:
-        """Some servers quote the key that they refused, or every header of the request."""
-        for secret in self._credentials.secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, _HIDDEN)
-        return text
-
     def _scrub(self, failure: Failure) -> Failure:
-        failure.type, failure.message = map(self.without_secrets, (failure.type, failure.message))
-        if failure.details:
-            failure.details = loads(self.without_secrets(dumps(failure.details).decode()).encode())
+        hide = self._credentials.hide_in
+        failure.type, failure.message, failure.details = hide(failure.type), hide(failure.message), hide(failure.details)
         return failure

@@ -10,19 +10,25 @@ from abc import ABC, abstractmethod
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import httpx
 from dotenv import dotenv_values
 
 from tidewire.errors import SetupError
+from tidewire.protocol.jsonio import dumps, loads
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.upstreams import UpstreamConfig
 
+T = TypeVar("T")
+
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _DEFAULT_AUTH = {"anthropic": "x-api-key", "foundry": "x-api-key"}
 _REMEMBERED_TOKENS = 8
+# A shorter key is a placeholder, such as "none", and hiding it would only garble an error.
+_SHORTEST_SECRET = 8
+_HIDDEN = b"[key]"
 
 
 class Credentials:
@@ -34,8 +40,15 @@ class Credentials:
 
     @property
     def secrets(self) -> list[str]:
-        """What must be taken out of any error that upstream sends back."""
         return self._secrets
+
+    def hide_in(self, value: T) -> T:
+        """A copy of some JSON with no secret in it. Some servers quote the key, or every header that they got."""
+        text = dumps(value)
+        for secret in self.secrets:
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(dumps(secret)[1:-1], _HIDDEN)
+        return cast(T, loads(text))
 
     def check(self) -> None:
         """Raise a SetupError unless they can be found. This may block."""

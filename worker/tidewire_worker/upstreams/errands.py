@@ -85,10 +85,10 @@ async def _ask(upstream: Upstream, outgoing: Outgoing) -> Reply:
         async with asyncio.timeout(_CALL_TIMEOUT_S), contextlib.aclosing(await call.send()) as response:
             if (status := response.status_code) != 200:
                 raise await call.failure_in(response)
-            body = call.without_secrets((await read_at_most(response, _REPLY_BYTES)).decode()).encode()
-        if not isinstance(value := parse(body), dict) or "error" in value:
+            value = upstream.credentials.hide_in(parse(await read_at_most(response, _REPLY_BYTES)))
+        if not isinstance(value, dict) or "error" in value:
             raise failures.of_error(value)
-        return Reply(200, body)
+        return Reply(200, dumps(value))
     except NETWORK_ERRORS as error:
         failure = failures.of_network(error)
     except ValueError:

@@ -22,7 +22,7 @@ class Upstream:
         self.name = name
         self.config = config
         self.dialect = dialect_for(config)
-        self._credentials = credentials_for(name, config, settings)
+        self.credentials = credentials_for(name, config, settings)
         self._transport = transport
         self._connect_timeout_s = settings.connect_timeout_s
 
@@ -32,7 +32,7 @@ class Upstream:
             betas = f"{outgoing.headers['anthropic-beta']},{headers['anthropic-beta']}".split(",")
             headers["anthropic-beta"] = ",".join(dict.fromkeys(beta.strip() for beta in betas))
         outgoing = outgoing._replace(headers=headers)
-        return Call(self._transport, self._credentials, outgoing, self._connect_timeout_s, model)
+        return Call(self._transport, self.credentials, outgoing, self._connect_timeout_s, model)
 
 
 class Router:

@@ -4,7 +4,8 @@
 local function add_member(tag, g)
   move(g, 'batched')
   call('HSET', g.key, 'token', tag)
-  call('HSET', K.members(tag), g.id, cjson.encode({tenant = g.tenant, account = g.account, customer = g.customer, group = g.group, model = g.models}))
+  local member = {tenant = g.tenant, account = g.account, customer = g.customer, group = g.group, model = g.models}
+  call('HSET', K.members(tag), g.id, cjson.encode(member))
 end
 
 local function open_batch(tag, kind)
@@ -31,7 +32,7 @@ local function gather(p, kind)
       start(g, p.tag)
     end
   end
-  open_batch(p.tag, kind)
+  if size > 0 then open_batch(p.tag, kind) end
 end
 
 -- Form a batch if enough has waited, and lease the batch whose next step is due.
@@ -47,7 +48,7 @@ define('take_batch', function(p)
   return {tag, call('HGETALL', K.batch(tag)), now}
 end)
 
--- Store a leased batch's progress, and say when its next step is due. A batch with no members is done.
+-- Store a leased batch's progress, and say when its next step is due.
 -- In: tag, owner, fields, next_ms, release, known (an upstream id). Out: 0 if the lease is gone.
 define('update_batch', function(p)
   local key = K.batch(p.tag)
@@ -56,11 +57,14 @@ define('update_batch', function(p)
   if p.known then call('SET', K.known_batch(p.known), 1, 'PX', 2 * DAY_MS) end
   call('ZADD', K.batches(), now + p.next_ms, p.tag)
   if p.release then call('HDEL', key, 'owner') end
-  if p.release and call('EXISTS', K.members(p.tag)) == 0 then
-    call('DEL', key)
-    call('ZREM', K.batches(), p.tag)
-  end
   return 1
+end)
+
+-- Forget a leased batch, unless it still has members. In: tag, owner.
+define('close_batch', function(p)
+  if call('HGET', K.batch(p.tag), 'owner') ~= p.owner or call('EXISTS', K.members(p.tag)) == 1 then return end
+  call('DEL', K.batch(p.tag))
+  call('ZREM', K.batches(), p.tag)
 end)
 
 -- Move members of an unsent batch to a new one. In: tag, owner, new_tag; then their ids.
@@ -82,9 +86,6 @@ define('drop_member', function(p)
   if not stored then return end
   call('HDEL', K.members(p.tag), p.id)
   local member = cjson.decode(stored)
-  for _, charge in ipairs(p.charges) do
-    if charge.model == '' then charge.model = member.model end
-  end
   meter(member, p.charges)
   if member.reserved_by then release(from_plan(p.id, member.reserved_by)) end
 end)
