@@ -20,6 +20,7 @@ class BatchLease(NamedTuple):
     upstream: str | None  # format 1 names none
     progress: dict[str, str]
     now_s: float  # on Redis's clock
+    paused: bool  # the queue is paused, so nothing may be submitted
 
 
 async def take_due(
@@ -37,10 +38,19 @@ async def take_due(
     }
     if not (taken := await shard.run("take_batch", params)):
         return None
-    tag, fields, now_ms = taken
+    tag, fields, now_ms, paused = taken
     progress = {name: value.decode() for name, value in as_dict(fields).items()}
     headers, _, upstream = progress.pop("headers").partition("\n")
-    return BatchLease(shard, tag.decode(), owner, load_headers(headers), upstream or None, progress, now_ms / 1000)
+    return BatchLease(
+        shard,
+        tag.decode(),
+        owner,
+        load_headers(headers),
+        upstream or None,
+        progress,
+        now_ms / 1000,
+        bool(paused),
+    )
 
 
 async def update(lease: BatchLease, progress: Mapping[str, str], *, next_ms: int, release: bool) -> bool:
@@ -90,4 +100,8 @@ async def is_wanted(lease: BatchLease) -> bool:
 
 async def is_known(store: Store, upstream_id: str) -> bool:
     """Whether a batch of ours has this id at upstream."""
-    return any(await store.on_each(lambda shard: shard.link.call("EXISTS", shard.keys("known_batch", id=upstream_id))))
+    return any(
+        await store.on_each(
+            lambda shard: shard.link.call("EXISTS", shard.keys("known_batch", id=upstream_id))
+        )
+    )

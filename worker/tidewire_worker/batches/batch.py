@@ -16,7 +16,7 @@ from tidewire_core.service.process import persistently
 from tidewire_core.store import batches
 from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
-from tidewire_worker.batches.members import CANCELLED, NO_RESULT, Members
+from tidewire_worker.batches.members import NO_RESULT, Members
 
 log = structlog.get_logger()
 
@@ -108,17 +108,21 @@ class Batch:
         if "read" in self._fields and not failure.retryable:
             return True
         submitted = "id" in self._fields or self._fields.get("sent")
-        return self._age_s("since") > (_GIVE_UP_S if submitted else self._store.settings.background_retry_budget_s)
+        return self._age_s("since") > (
+            _GIVE_UP_S if submitted else self._store.settings.background_retry_budget_s
+        )
 
     async def _submit(self) -> None:
-        if not (requests := await self._members.requests()):
+        if self._lease.paused or not (requests := await self._members.requests()):
             return
         await self._update(sent=self._now_s, count=len(requests), missed="")
         try:
             created = await self._api.create(requests)
         except Failure as failure:
             # After a broken connection or a server error, the batch may exist all the same.
-            if failure.kind in ("broken", "malformed") or (failure.kind == "refused" and failure.retryable and not failure.overload):
+            if failure.kind in ("broken", "malformed") or (
+                failure.kind == "refused" and failure.retryable and not failure.overload
+            ):
                 raise
             await self._update(sent="")
             if failure.retryable:
@@ -169,7 +173,7 @@ class Batch:
         except Failure as failure:
             if failure.type != "not_found_error":
                 raise
-            await self._members.settle_rest(CANCELLED if "cancelled" in self._fields else _DELETED, id)
+            await self._members.settle_rest(None if "cancelled" in self._fields else _DELETED, id)
             return
         # Tidewire cancels only a batch that nobody wants, so for any member left this was someone else.
         cancelled = bool(batch.get("cancel_initiated_at"))
@@ -179,6 +183,6 @@ class Batch:
             async with contextlib.aclosing(self._api.results(batch)) as results:
                 async for lines in results:
                     await self._members.take_results(id, lines, may_go_on=not cancelled)
-            await self._members.settle_rest(CANCELLED if cancelled else NO_RESULT, id)
+            await self._members.settle_rest(None if cancelled else NO_RESULT, id)
         elif batch["processing_status"] == "in_progress" and not await batches.is_wanted(self._lease):
             await self._api.cancel(id)

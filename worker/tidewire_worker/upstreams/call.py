@@ -65,7 +65,7 @@ class Call:
         body = await read_at_most(response, _ERROR_BYTES)
         # This comes before the message is cut to length, which could leave half of a key.
         text = self._credentials.hide_in(body.decode(errors="replace"))
-        return self._scrub(failures.of_response(response.status_code, response.headers, text.encode()))
+        return self.scrub(failures.of_response(response.status_code, response.headers, text.encode()))
 
     async def stream_to(self, body: Body, sink: Callable[[bytes], bool]) -> bool:
         """As `Body.stream_to`, but `sink` gets Messages events whatever upstream speaks."""
@@ -80,9 +80,17 @@ class Call:
                     raise
             return sink(translator.end())
         except Failure as failure:
-            raise self._scrub(failure) from None
+            raise self.scrub(failure) from None
 
-    def _scrub(self, failure: Failure) -> Failure:
+    def without_secrets(self, text: str) -> str:  # TRANSITIONAL
+        return self._credentials.hide_in(text)
+
+    def scrub(self, failure: Failure) -> Failure:
+        """Take this upstream's secrets out of a failure."""
         hide = self._credentials.hide_in
-        failure.type, failure.message, failure.details = hide(failure.type), hide(failure.message), hide(failure.details)
+        failure.type, failure.message, failure.details = (
+            hide(failure.type),
+            hide(failure.message),
+            hide(failure.details),
+        )
         return failure

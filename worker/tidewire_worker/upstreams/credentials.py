@@ -43,7 +43,7 @@ class Credentials:
         return self._secrets
 
     def hide_in(self, value: T) -> T:
-        """A copy of some JSON with no secret in it. Some servers quote the key, or every header that they got."""
+        """A copy of some JSON with no secret in it. Some servers quote the key, or every header."""
         text = dumps(value)
         for secret in self.secrets:
             if len(secret) >= _SHORTEST_SECRET:

@@ -80,7 +80,12 @@ def of_error(data: Any, status: int | None = None, *, name: str = "") -> Failure
     codes = [name, *(layer.get(field) for layer in reversed(layers) for field in _CODES)]
     stands_for = _status_meant(codes, status)
     kind = error.get("type")
-    if len(layers) > 1 and layers[0].get("type") == "error" and isinstance(kind, str) and kind.endswith("_error"):
+    if (
+        len(layers) > 1
+        and layers[0].get("type") == "error"
+        and isinstance(kind, str)
+        and kind.endswith("_error")
+    ):
         # Anthropic's own shape keeps its type, and a new type is taken for a fault of the server.
         kind, stands_for = kind[:100], stands_for or 500
     else:
@@ -95,7 +100,7 @@ def of_error(data: Any, status: int | None = None, *, name: str = "") -> Failure
     message = _words(data, layers) or (
         f"Upstream answered with HTTP {status}." if status else "Upstream sent an error."
     )
-    return Failure("refused", kind, message[:_MESSAGE_CHARS], retryable, overload)
+    return Failure("refused", kind, message[:_MESSAGE_CHARS], retryable, overload, details=details)
 
 
 def of_network(error: BaseException) -> Failure:

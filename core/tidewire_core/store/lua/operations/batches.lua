@@ -36,16 +36,17 @@ local function gather(p, kind)
 end
 
 -- Form a batch if enough has waited, and lease the batch whose next step is due.
--- In: tag (for a new batch), owner, gather_ms, count, bytes, lease_ms. Out: {tag, fields, now}, or 0.
+-- In: tag (for a new batch), owner, gather_ms, count, bytes, lease_ms. Out: {tag, fields, now, paused}, or 0.
 define('take_batch', function(p)
-  for _, kind in ipairs(call('SRANDMEMBER', K.batch_kinds(), 16)) do
+  local paused = queue_is_paused('batch')
+  for _, kind in ipairs(paused and {} or call('SRANDMEMBER', K.batch_kinds(), 16)) do
     if call('EXISTS', K.batch(p.tag)) == 0 then gather(p, kind) end
   end
   local tag = due(K.batches(), 1)[1]
   if not tag then return end
   call('ZADD', K.batches(), now + p.lease_ms, tag)
   call('HSET', K.batch(tag), 'owner', p.owner)
-  return {tag, call('HGETALL', K.batch(tag)), now}
+  return {tag, call('HGETALL', K.batch(tag)), now, paused and 1 or 0}
 end)
 
 -- Store a leased batch's progress, and say when its next step is due.
