@@ -57,13 +57,12 @@ def _shards_of(store: Store, tenant: str, kind: Kind, name: str) -> Sequence[Sha
     return [store.shard_of(name) if kind == "generation" else store.home_of(f"{tenant}:{name}")]
 
 
-async def restore(store: Store, revocations: Iterable[Revocation]) -> None:
-    """Put back revocations that Redis has lost. A mark doesn't name its shard, so each one gets it."""
+async def restore(shard: Shard, revocations: Iterable[Revocation]) -> None:
+    """Put back revocations that Redis has lost. A mark doesn't name its shard, so give each shard all."""
     await asyncio.gather(
         *(
             shard.run("revoke", {"keep_ms": _KEEP_MS, "cutoff": str(cutoff)}, mark)
             for mark, cutoff in revocations
-            for shard in store.shards
         )
     )
 
