@@ -26,7 +26,7 @@ if __name__ == "__main__":
     with tidewire.Client() as client:
         request = {"model": "claude-sonnet-5-6", "max_tokens": 1024, "messages": question}
         generation = client.create(request, run_tools=["recent_orders"], customer="customer-1")
-        for update in client.stream(generation["id"]):
+        for update in client.stream(generation.id):
             for event in update.events:
                 if event["type"] == "generation.tool":
                     print(event["label"], event["state"])

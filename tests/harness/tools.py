@@ -1,10 +1,8 @@
 """The tools that test workers load. They leave a line in `calls.log` in the working folder."""
 
 import asyncio
-import gc
 import os
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -101,13 +99,6 @@ async def hog(context: tidewire.ToolContext, gate: str) -> str:
 def explode() -> str:
     """Fail."""
     raise KeyError("no such thing")
-
-
-@tidewire.tool
-async def census() -> dict:
-    """Count the worker's live objects, by class."""
-    gc.collect()
-    return Counter(type(found).__name__ for found in gc.get_objects() if type(found).__module__ != "builtins")
 
 
 @tidewire.tool(idempotent=True)

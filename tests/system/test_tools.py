@@ -7,7 +7,7 @@ import pytest
 from tests.harness.processes import eventually
 from tests.harness.system import OTHER_KEY, request
 from tests.harness.tools import call, calls_made, results_in
-from tests.system.test_streams import run_watched
+from tests.harness.viewers import run_watched
 from tidewire_core.generation.results import NO_OUTPUT
 
 PICTURE = {"type": "image", "source": {"type": "url", "url": "https://example.com/chart.png"}}

@@ -145,6 +145,12 @@ async def test_ordinary_python_works_as_a_tool(load, source):
     assert await run(load(source), n=7) == "[7]"
 
 
+async def test_one_function_can_be_two_tools_with_their_own_options(load):
+    toolbox = load("@tool(needs_approval=True)\ndef f(): return 'ran'\nfree = tool(f, name='g')")
+    assert (pick(toolbox).needs_approval, pick(toolbox, "g").needs_approval) == (True, False)
+    assert await run(toolbox, "g") == "ran"
+
+
 async def test_what_a_partial_fixes_is_hidden_from_the_model(load):
     toolbox = load('''
         def query(text: str, database: str):

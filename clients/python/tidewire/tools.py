@@ -93,7 +93,8 @@ def tool(
     def mark(marked: Any) -> Any:
         if not callable(marked):
             raise TypeError('tidewire.tool takes its options by name, as in @tidewire.tool(label="…")')
-        if inspect.ismethod(marked):  # a bound method takes no attributes
+        # A bound method takes no attributes, and a function that is a tool already keeps its own mark.
+        if inspect.ismethod(marked) or hasattr(marked, MARK):
             marked = functools.update_wrapper(functools.partial(marked), marked)
         new = ToolMark(getattr(marked, "__module__", None), getattr(marked, "__name__", None), options)
         marks.add(new)

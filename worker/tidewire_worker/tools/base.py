@@ -14,8 +14,6 @@ from tidewire_core.generation.results import MAX_RESULT_BYTES, Content, ResultTo
 
 log = structlog.get_logger()
 
-__all__ = ["MAX_RESULT_BYTES", "Tool", "ToolFailed", "ToolOptions", "failure_of"]
-
 MAX_ERROR_CHARS = 16_000
 
 
@@ -74,9 +72,6 @@ class Tool(ABC):
             raise ToolFailed(
                 f"The tool timed out after {self._timeout_s:g} seconds; its outcome is unknown."
             ) from None
-
-    async def call(self, input: Any, context: ToolContext) -> str:
-        return str(await self.run(input, context, f"{context.generation}:{context.tool_use_id}"))
 
 
 def failure_of(error: BaseException, tool: str, generation: str | None) -> ToolFailed:

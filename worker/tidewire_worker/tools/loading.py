@@ -74,7 +74,9 @@ def _marked(module: ModuleType) -> Iterator[tuple[str, Any, ToolMark]]:
 def _check_none_is_hidden(module: ModuleType, tools: dict[ToolMark, Tool]) -> None:
     found = {mark.function_name for mark in tools}
     for mark in marks:
-        if mark.module == module.__name__ and mark.function_name not in found:
+        name, home = mark.function_name or "", sys.modules.get(mark.module or "")
+        imported = name in vars(module) and vars(module)[name] is getattr(home, name, None)
+        if (home is module or imported) and mark.function_name not in found:
             raise SetupError(
                 f"TIDEWIRE_TOOLS: the tool {mark.function_name} isn't at the top level of {module.__name__}, "
                 "or a decorator above @tidewire.tool hides it; use functools.wraps in that decorator"

@@ -18,7 +18,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import structlog
@@ -34,6 +34,8 @@ class _Job:
     work: Callable[[], Any]
     on_start: Callable[[], None]
     outcome: asyncio.Future[Any]
+    # A copy carries the trace into the call, and lets no variable pass on to the thread's next one.
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
     overdue: bool = False
 
 
@@ -103,7 +105,7 @@ class Threads:
     def _do(self, job: _Job, inbox: queue.SimpleQueue[_Job]) -> None:
         result, error = None, None
         try:
-            result = contextvars.Context().run(job.work)  # no context variable passes to the next call
+            result = job.context.run(job.work)
         except Exception as raised:
             error = raised
         with contextlib.suppress(RuntimeError):  # the loop has closed

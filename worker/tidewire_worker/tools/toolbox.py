@@ -27,7 +27,7 @@ class Toolbox:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise SetupError(f"Two tools are named {tool.name}; rename one.")
 
-    def pick(self, names: list[str], tenant: str | None = None, *, sole: bool = False) -> dict[str, Tool]:
+    def pick(self, names: list[str], tenant: str, *, sole: bool = False) -> dict[str, Tool]:
         """The tools that a generation names, if its tenant may use them all.
 
         `sole` is whether the API knew no other tenant. A worker needn't have the API's keys to find out.
@@ -39,7 +39,7 @@ class Toolbox:
             )
         tools = {name: self._tools[name] for name in names}
         for tool in tools.values():
-            if tenant and not _may_use(tool, tenant, sole, self._settings):
+            if not _may_use(tool, tenant, sole, self._settings):
                 where = "the tool's own `tenants`" if tool.tenants else "TIDEWIRE_TOOL_TENANTS on the worker"
                 raise TidewireError(
                     "permission_error",
