@@ -34,6 +34,6 @@ async def ask(request: Request) -> dict[str, str]:
         viewer={"can_cancel": True, "view": "text"},
     )
     return {
-        "ws_url": generation["ws_url"],
+        "ws_url": generation.ws_url,
         "client_url": f"{os.environ['TIDEWIRE_URL']}/static/client/index.js",
     }

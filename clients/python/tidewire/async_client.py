@@ -108,8 +108,8 @@ class AsyncClient:
         fold = Fold()
         asked: set[str] = set()
         async with aclosing(self._server.frames(_path("generations", id, "events"))) as frames:
-            async for frame in frames:
-                paused = False
+            while True:
+                frame, paused = await frames.next(), False
                 for event in frame["events"]:
                     fold.apply(event)
                     paused = paused or event["type"] == "generation.requires_action"

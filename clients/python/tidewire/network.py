@@ -12,7 +12,8 @@ import os
 import ssl
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
@@ -21,11 +22,17 @@ import httpx
 _MAX_IDLE = 64
 
 
-class Network(Protocol):
-    def send(self, request: httpx.Request) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
-        """The response, as soon as its headers have come."""
+@dataclass(frozen=True)
+class Reply:
+    """A response whose headers have come. `read` gives the next part of its body, or None at the end."""
 
-    def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]: ...
+    response: httpx.Response
+    read: Callable[[], Awaitable[bytes | None]]
+    close: Callable[[], Awaitable[None]]
+
+
+class Network(Protocol):
+    async def send(self, request: httpx.Request) -> Reply: ...
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -43,8 +50,14 @@ class _LoopClients:
 
     def __init__(self) -> None:
         self.idle: list[httpx.AsyncClient] = []
-        self.room = _MAX_IDLE
+        self._room = _MAX_IDLE
         self.closer = self._close_with_the_loop()
+
+    async def give_back(self, client: httpx.AsyncClient) -> None:
+        if len(self.idle) < self._room:
+            self.idle.append(client)
+        else:
+            await client.aclose()
 
     async def close_idle(self) -> None:
         while self.idle:
@@ -55,7 +68,7 @@ class _LoopClients:
         try:
             yield
         finally:
-            self.room = 0
+            self._room = 0
             await self.close_idle()
 
 
@@ -73,21 +86,15 @@ class AsyncNetwork:
             await anext(self._by_loop[loop].closer)
         return self._by_loop[loop]
 
-    @contextlib.asynccontextmanager
-    async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
+    async def send(self, request: httpx.Request) -> Reply:
         clients = await self._clients()
         client = clients.idle.pop() if clients.idle else httpx.AsyncClient(verify=_tls())
-        try:
-            async with contextlib.aclosing(await client.send(request, stream=True)) as response:
-                yield response
-        finally:
-            if len(clients.idle) < clients.room:
-                clients.idle.append(client)
-            else:
-                await client.aclose()
-
-    def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
-        return response.aiter_bytes()
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(clients.give_back, client)
+            response = await client.send(request, stream=True)
+            cleanup.push_async_callback(response.aclose)
+            chunks = response.aiter_bytes()
+            return Reply(response, lambda: anext(chunks, None), cleanup.pop_all().aclose)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -114,23 +121,26 @@ class BlockingNetwork:
                 client.close()  # this closes only the child's copy of the socket
         return httpx.Client(verify=_tls())
 
-    @contextlib.asynccontextmanager
-    async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
-        client = self._take()
-        self._busy.add(owned := (os.getpid(), client))
-        try:
-            with contextlib.closing(client.send(request, stream=True)) as response:
-                yield response
-        finally:
-            self._busy.discard(owned)
-            if len(self._idle) < _MAX_IDLE and not client.is_closed:
-                self._idle.append(owned)
-            else:
-                client.close()
+    def _give_back(self, owner: int, client: httpx.Client) -> None:
+        self._busy.discard((owner, client))
+        if len(self._idle) < _MAX_IDLE and not client.is_closed:
+            self._idle.append((owner, client))
+        else:
+            client.close()
 
-    async def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
-        for chunk in response.iter_bytes():
-            yield chunk
+    async def send(self, request: httpx.Request) -> Reply:
+        client = self._take()
+        self._busy.add((os.getpid(), client))
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.callback(self._give_back, os.getpid(), client)
+            response = client.send(request, stream=True)
+            cleanup.callback(response.close)
+            chunks = response.iter_bytes()
+
+            async def read() -> bytes | None:
+                return next(chunks, None)
+
+            return Reply(response, read, cleanup.pop_all().aclose)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

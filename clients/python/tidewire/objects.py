@@ -73,18 +73,19 @@ class Generation(Object):
     usage: Usage
     error: Error | None
     pending_calls: list[PendingCall]
+    priority: str
     conversation: str | None
+    follows: str | None
+    retry_of: str | None
     display: Any
 
     # A viewer token doesn't get these.
-    follows: str | None
-    retry_of: str | None
-    priority: str
     customer: str | None
     group: str | None
     metadata: Any
-    history: list[Json] | None
+    history: list[Json]
     attempts: list[Json]
+    calls: list[Json]
     webhook: Json | None
 
     # Only `create` and `retry` give these.
@@ -93,7 +94,7 @@ class Generation(Object):
     events_url: str
 
     # Only a transcript gives this: the generation's own new messages.
-    input: list[Json]
+    input: list[Json] | None
 
     def __init__(self, fields: Json) -> None:
         super().__init__(fields)

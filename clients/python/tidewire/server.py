@@ -4,14 +4,15 @@ import math
 import os
 import random
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import date
 from typing import Any
 
 import httpx
 
 from tidewire.errors import InvalidRequest, TidewireError, Unavailable, type_of_status
-from tidewire.network import Network
+from tidewire.network import Network, Reply
 from tidewire.protocol.jsonio import Json, dumps, loads
 from tidewire.protocol.sse import SseParser
 
@@ -60,6 +61,19 @@ def _error_in(response: httpx.Response, body: bytes) -> TidewireError:
     return TidewireError(kind, message, status=status, retry_after=int(wait) if wait.isdecimal() else None)
 
 
+async def _body_of(reply: Reply) -> bytes:
+    """The whole body of a success. Any other reply raises its error."""
+    chunks = []
+    try:
+        while (chunk := await reply.read()) is not None:
+            chunks.append(chunk)
+    finally:
+        await reply.close()
+    if not reply.response.is_success:
+        raise _error_in(reply.response, b"".join(chunks))
+    return b"".join(chunks)
+
+
 def _object_in(body: bytes) -> Json:
     try:
         return {**loads(body or b"{}")}
@@ -100,9 +114,6 @@ class Server:
             method, url, headers=merged, content=content, extensions={"timeout": timeout.as_dict()}
         )
 
-    async def _read(self, response: httpx.Response) -> bytes:
-        return b"".join([chunk async for chunk in self._network.chunks(response)])
-
     async def call(
         self,
         method: str,
@@ -119,31 +130,61 @@ class Server:
         while True:
             try:
                 request = self._request(method, path, params, headers, content, deadline)
-                async with self._network.send(request) as response:
-                    reply = await self._read(response)
-                if not response.is_success:
-                    raise _error_in(response, reply)
-                return _object_in(reply)
+                return _object_in(await _body_of(await self._network.send(request)))
             except (httpx.TransportError, TidewireError) as error:
                 await patience.endure(error)
 
-    async def frames(self, path: str) -> AsyncGenerator[Json, None]:
-        """Each frame of an event stream once, however often it breaks. The caller stops at the end."""
-        cursor, patience = "", _Patience(self._network, self._retry_s)
+    def frames(self, path: str) -> "Frames":
+        def connect(cursor: str) -> Awaitable[Reply]:
+            return self._network.send(self._request("GET", path, {"after": cursor}))
+
+        return Frames(connect, _Patience(self._network, self._retry_s))
+
+
+class Frames:
+    """Each frame of an event stream once, however often it breaks. The caller stops at the end.
+
+    It isn't a generator, since a loop that ends closes all its generators at once, and one that is inside
+    another would be closed twice.
+    """
+
+    def __init__(self, connect: Callable[[str], Awaitable[Reply]], patience: _Patience) -> None:
+        self._connect = connect
+        self._patience = patience
+        self._cursor = ""
+        self._reply: Reply | None = None
+        self._parser = SseParser()
+        self._unread: deque[bytes] = deque()
+
+    async def next(self) -> Json:
         while True:
             try:
-                async with self._network.send(self._request("GET", path, {"after": cursor})) as response:
-                    if response.status_code != 200:
-                        raise _error_in(response, await self._read(response))
-                    parser = SseParser()
-                    async for chunk in self._network.chunks(response):
-                        for data in parser.feed(chunk):
-                            if (frame := _object_in(data))["type"] == "error":
-                                raise TidewireError(frame["error"]["type"], frame["error"]["message"])
-                            cursor = frame["cursor"]
-                            patience.restore()
-                            yield frame
-                        patience.restore()  # a keep-alive also shows that the outage is over
-                raise Unavailable("Tidewire closed the stream.")
+                while not self._unread:
+                    await self._receive()
+                frame = _object_in(self._unread.popleft())
+                if frame["type"] == "error":
+                    raise TidewireError(frame["error"]["type"], frame["error"]["message"])
             except (httpx.TransportError, TidewireError) as error:
-                await patience.endure(error)
+                await self.aclose()
+                await self._patience.endure(error)
+            else:
+                self._patience.restore()
+                self._cursor = frame["cursor"]
+                return frame
+
+    async def _receive(self) -> None:
+        if self._reply is None:
+            self._reply = await self._connect(self._cursor)
+            if self._reply.response.status_code != 200:
+                raise _error_in(self._reply.response, await _body_of(self._reply))
+        if (chunk := await self._reply.read()) is None:
+            raise Unavailable("Tidewire closed the stream.")
+        self._unread.extend(self._parser.feed(chunk))
+        if not self._unread:  # a keep-alive also shows that an outage is over
+            self._patience.restore()
+
+    async def aclose(self) -> None:
+        reply, self._reply, self._parser = self._reply, None, SseParser()
+        self._unread.clear()
+        if reply:
+            await reply.close()
