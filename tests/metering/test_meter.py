@@ -66,7 +66,7 @@ async def every_answer(store, database):
 
 def write_format_1(redis, store, days_ago, customer, tokens):
     for account in ("acme", *([f"acme:{customer}"] if customer else [])):
-        key = store.keys("usage", day=day_number(days_ago), account=account)
+        key = store.shards[0].keys("usage", day=day_number(days_ago), account=account)
         redis.hincrby(key, "a\nattempts", 1)
         redis.hincrby(key, "a\noutput_tokens", tokens)
 
@@ -111,45 +111,76 @@ async def test_format_1_keeps_its_tokens_unpriced_even_while_older_workers_add_t
 
 async def test_every_answer_is_the_same_at_each_point_of_a_move(store, redis, database):
     await spend_a_day(store)
-    put_back(redis, take_today(redis, store.keys), 2, store.keys)
+    put_back(redis, take_today(redis, store.shards[0].keys), 2, store.shards[0].keys)
     await spend_a_day(store)
     before = await every_answer(store, database)
 
-    day = await meter.oldest_past_day(store, grace_s=0)
-    assert day == await meter.oldest_past_day(store, grace_s=0)
-    rows = await meter.read_page(store, day, 0)
+    day = await meter.oldest_past_day(store.shards[0], grace_s=0)
+    assert day == await meter.oldest_past_day(store.shards[0], grace_s=0)
+    rows = await meter.read_page(store.shards[0], day, 0)
     for saved in (rows[:3], rows, rows):  # a mover dies half way, and then one dies before it lets go
         await database.write(lambda sql, saved=saved: usage_table.save(sql, day, saved))
         assert await every_answer(store, database) == before
     await asyncio.gather(*(UsageMover(store, database).step() for _ in range(3)))
-    await meter.forget(store, day)
-    assert past_days_in(redis, store.keys) == 0 and await every_answer(store, database) == before
+    await meter.forget(store.shards[0], day)
+    assert past_days_in(redis, store.shards[0].keys) == 0 and await every_answer(store, database) == before
     assert await costs(store, "day") == [(day_number(), 32)]
 
 
 async def test_a_day_that_changes_during_or_after_its_move_loses_and_repeats_nothing(store, redis, database):
     write_format_1(redis, store, 2, "ann", 100)
     await costs(store, "day")
-    stale_day = await meter.oldest_past_day(store, grace_s=0)
-    stale_rows = await meter.read_page(store, stale_day, 0)
+    stale_day = await meter.oldest_past_day(store.shards[0], grace_s=0)
+    stale_rows = await meter.read_page(store.shards[0], stale_day, 0)
     write_format_1(redis, store, 2, "ann", 20)
     await costs(store, "day")
-    await meter.forget(store, stale_day)
+    await meter.forget(store.shards[0], stale_day)
     await UsageMover(store, database).step()
     await database.write(lambda sql: usage_table.save(sql, stale_day, stale_rows))
     write_format_1(redis, store, 2, "ann", 3)
     await UsageMover(store, database).step()
 
-    assert redis.keys(f"{store.keys.prefix}:*") == []
+    assert redis.keys(f"{store.settings.prefix}:*") == []
     sums = await usage.add_up(store, database, Question("acme", EVERY_DAY, ("customer",)))
     assert {name: usage.present(counts)["output_tokens"] for (name,), counts in sums.items()} == {"ann": 123}
 
 
+async def test_erasing_a_customer_keeps_the_totals_and_leaves_its_name_nowhere(store, redis, database):
+    shard = store.shards[0]
+    await accounts.set_limits(store, "acme", "zebra", Limits(max_queued=5))
+    for days_ago in (3, 2, 0):
+        await spend(store, 5, customer="zebra", group="night")
+        await spend(store, 7, group="night")
+        await spend(store, 9, customer="ann")
+        if days_ago:
+            put_back(redis, take_today(redis, shard.keys), days_ago, shard.keys)
+        if days_ago == 3:
+            await UsageMover(store, database).step()
+    write_format_1(redis, store, 5, "zebra", 100)
+    # One day is in the database, and a slow mover is in the middle of another.
+    moving = await meter.oldest_past_day(shard, grace_s=0)
+    rows = await meter.read_page(shard, moving, 0)
+    await database.write(lambda sql: usage_table.save(sql, moving, rows))
+
+    for _ in range(2):
+        await usage.erase_customer(store, database, "acme", "zebra")
+    for _ in range(2):
+        assert await costs(store, "customer", database) == [("", 36), ("ann", 27)]
+        assert await costs(store, "customer", database, group="night") == [("", 36)]
+        stored = [redis.zrange(key, 0, -1) for key in redis.keys(f"{store.settings.prefix}:meter:*")]
+        await database.write(lambda sql: usage_table.save(sql, moving, rows))
+        await UsageMover(store, database).step()
+    await database.write(lambda sql: usage_table.save(sql, moving, rows))
+    stored += await database.read(lambda sql: sql.exec_driver_sql("SELECT * FROM usage").all())
+    assert "ann" in str(stored) and "zebra" not in str(stored)
+    assert [key for key in redis.keys(f"{store.settings.prefix}:*zebra*") if b":index:" not in key] == []
+
+
 async def test_the_database_drops_days_that_are_too_old_to_ask_about(store, redis, database):
     await spend(store, 5)
-    today = take_today(redis, store.keys)
+    today = take_today(redis, store.shards[0].keys)
     for days_ago in (400, 401):
-        put_back(redis, today, days_ago, store.keys)
+        put_back(redis, today, days_ago, store.shards[0].keys)
     await UsageMover(store, database).step()
     ever = Question("acme", range(day_number()), ("day",))
     assert list(await usage.add_up(store, database, ever)) == [(day_number(400),)]
@@ -157,7 +188,7 @@ async def test_the_database_drops_days_that_are_too_old_to_ask_about(store, redi
 
 async def test_a_groups_limit_covers_what_it_cost_before_the_limit_was_set(store, redis, database):
     await spend(store, 3 * DOLLAR, group="night")
-    put_back(redis, take_today(redis, store.keys), 2, store.keys)
+    put_back(redis, take_today(redis, store.shards[0].keys), 2, store.shards[0].keys)
     await UsageMover(store, database).step()
     await spend(store, 2 * DOLLAR, group="night")
     for _ in range(2):

@@ -5,10 +5,11 @@ can leave out the parts that it has already read from Redis.
 """
 
 import hashlib
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, cast, delete, func, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, delete, func, select, tuple_, update
 
 from tidewire_core.archive import engines
 from tidewire_core.archive.tables import usage
@@ -20,11 +21,15 @@ _DIMENSIONS = {
     "model": usage.c.model,
     "day": usage.c.day,
 }
+_COMPLETE = "complete"  # the scope of a row that only marks a part as whole
 _EXPIRED_AT_ONCE = 2000
+_ERASED_AT_ONCE = 100
 
 
 def save(sql: Connection, day: PastDay, rows: list[Row]) -> None:
-    """A row is never replaced by one from an earlier revision, which a slow mover may still bring."""
+    """A slow mover may still bring rows that are out of date, or that hold a name which has been erased."""
+    if _is_complete(sql, day):
+        return
     insert = engines.upsert(sql, usage)
     statement = insert.on_conflict_do_update(
         index_elements=list(usage.primary_key),
@@ -35,10 +40,44 @@ def save(sql: Connection, day: PastDay, rows: list[Row]) -> None:
     sql.execute(statement, [shared | _columns_of(row) for row in rows])
 
 
+def complete(sql: Connection, day: PastDay) -> None:
+    """Note that all of this revision's rows are saved, and delete those that only earlier ones had."""
+    save(sql, day, [Row(_COMPLETE, "", "", "", [0] * len(COUNTS))])
+    sql.execute(delete(usage).where(*_in_part(day), usage.c.revision < day.revision))
+
+
+def _is_complete(sql: Connection, day: PastDay) -> bool:
+    mark = select(usage.c.revision).where(*_in_part(day), usage.c.scope == _COMPLETE)
+    return (sql.scalar(mark) or 0) >= day.revision
+
+
+def _in_part(day: PastDay) -> list[ColumnElement[bool]]:
+    return [usage.c.tenant == day.tenant, usage.c.day == day.day, usage.c.part == day.part]
+
+
 def _columns_of(row: Row) -> dict[str, Any]:
-    names = {"customer": row.customer, "group_name": row.group, "model": row.model}
-    digest = hashlib.sha256("\n".join(names.values()).encode()).hexdigest()[:32]
-    return {"scope": row.scope, "digest": digest, **names, **dict(zip(COUNTS, row.counts, strict=True))}
+    names = {"scope": row.scope, "customer": row.customer, "group_name": row.group, "model": row.model}
+    digest = _digest(row.customer, row.group, row.model)
+    return {"digest": digest, **names, **dict(zip(COUNTS, row.counts, strict=True))}
+
+
+def _digest(customer: str, group: str, model: str) -> str:
+    return hashlib.sha256(f"{customer}\n{group}\n{model}".encode()).hexdigest()[:32]
+
+
+def erase_customer(sql: Connection, tenant: str, customer: str) -> int:
+    """File some of its rows under no customer. Returns how many, so 0 when none is left."""
+    own = (usage.c.tenant == tenant, usage.c.scope == f"customer:{customer}")
+    found = select(usage.c.day, usage.c.part, usage.c.digest, usage.c.group_name).where(*own)
+    rows = sql.execute(found.limit(_ERASED_AT_ONCE)).all()
+    for day, part, digest, group in rows:
+        in_part = (usage.c.tenant == tenant, usage.c.day == day, usage.c.part == part)
+        for scope, named in (("customers", _digest(customer, "", "")), (f"group:{group}", digest)):
+            # A digest would confirm a guess at the name, so a random one takes its place.
+            unnamed = update(usage).values(customer="", digest=secrets.token_hex(16))
+            sql.execute(unnamed.where(*in_part, usage.c.scope == scope, usage.c.digest == named))
+        sql.execute(delete(usage).where(*own, *in_part, usage.c.digest == digest))
+    return len(rows)
 
 
 def add_up(

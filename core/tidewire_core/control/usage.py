@@ -11,12 +11,13 @@ from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tidewire.errors import Unavailable
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.charges import NANODOLLARS, TOKEN_FIELDS
 from tidewire_core.generation.options import DAY
 from tidewire_core.store import accounts, meter
-from tidewire_core.store.meter import COUNTS, USAGE_DAYS, Question
-from tidewire_core.store.store import Store
+from tidewire_core.store.meter import COUNTS, USAGE_DAYS, PastDay, Question
+from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:  # a deployment without a database never loads SQLAlchemy
     from tidewire_core.archive.database import Database
@@ -48,12 +49,16 @@ def _add(sums: Sums, names: tuple[Any, ...], counts: Sequence[int]) -> None:
 async def add_up(store: Store, database: "Database | None", question: Question) -> Sums:
     sums: Sums = {}
     parts = []
-    async for found in meter.read(store, question):
-        parts.append((found.day, found.part))
-        for row in found.rows:
-            if question.group in (None, row.group):
-                names = [found.day if name == "day" else getattr(row, name) for name in question.by]
-                _add(sums, tuple(names), row.counts)
+
+    async def add_shard(shard: Shard) -> None:
+        async for found in meter.read(shard, question):
+            parts.append((found.day, found.part))
+            for row in found.rows:
+                if question.group in (None, row.group):
+                    names = [found.day if name == "day" else getattr(row, name) for name in question.by]
+                    _add(sums, tuple(names), row.counts)
+
+    await store.on_each(add_shard)
     if database and question.days.start < _today():
         from tidewire_core.archive import usage
 
@@ -85,6 +90,7 @@ def present(counts: Sequence[int], names: Iterable[tuple[str, Any]] = ()) -> Jso
     row.update(zip(COUNTS, counts, strict=True))
     row["priced_cost_usd"] = row.pop("nanodollars") / NANODOLLARS
     row["cost_usd"] = None if row["unpriced_tokens"] else row["priced_cost_usd"]
+    row["first_token_ms"] = row["first_token_ms"] // row["first_tokens"] if row["first_tokens"] else None
     return row
 
 
@@ -99,6 +105,19 @@ async def set_group_limits(
     earlier = Question(tenant, range(recent - USAGE_DAYS, recent), ("group",), group=group)
     spent = 0 if limits.usd is None else total_of(await add_up(store, database, earlier))[_COST]
     await accounts.set_group_limits(store, tenant, group, limits, spent_before=spent, day=recent)
+
+
+async def erase_customer(store: Store, database: "Database | None", tenant: str, customer: str) -> None:
+    """Remove its limits, and take its name out of the usage. The tenant's and the groups' totals stay."""
+    await accounts.erase_customer(store, tenant, customer)
+    # Reading converts any days of format 1, whose keys hold the name too.
+    await add_up(store, None, Question(tenant, days_between(None, None), ("day",), customer))
+    await store.on_each(lambda shard: meter.erase_customer(shard, tenant, customer))
+    if database:
+        from tidewire_core.archive import usage
+
+        while await database.write(partial(usage.erase_customer, tenant=tenant, customer=customer)):
+            pass
 
 
 class UsageMover:
@@ -125,16 +144,29 @@ class UsageMover:
         """Do all that is due, yielding after each short piece of it."""
         from tidewire_core.archive import usage
 
-        if not self._converted:
-            async for _ in meter.convert_format_1(self._store):
+        # Format 1 knew only one Redis.
+        if len(self._store.shards) == 1 and not self._converted:
+            async for _ in meter.convert_format_1(self._store.shards[0]):
                 yield
             self._converted = True
-        while day := await meter.oldest_past_day(self._store, _GRACE_S):
-            saved = 0
-            while rows := await meter.read_page(self._store, day, saved):
-                await self._database.write(partial(usage.save, day=day, rows=rows))
-                saved += len(rows)
-                yield
-            await meter.forget(self._store, day)
+        for shard, day in await self._store.on_each(_oldest_past_day):
+            while day:
+                saved = 0
+                while rows := await meter.read_page(shard, day, saved):
+                    await self._database.write(partial(usage.save, day=day, rows=rows))
+                    saved += len(rows)
+                    yield
+                if rows is not None:
+                    await self._database.write(partial(usage.complete, day=day))
+                    await meter.forget(shard, day)
+                _, day = await _oldest_past_day(shard)
         while await self._database.write(partial(usage.expire, before_day=_today() - USAGE_DAYS)):
             yield
+
+
+async def _oldest_past_day(shard: Shard) -> tuple[Shard, PastDay | None]:
+    """A shard that is away has none for now, so that it doesn't hold up the others."""
+    try:
+        return shard, await meter.oldest_past_day(shard, _GRACE_S)
+    except Unavailable:
+        return shard, None

@@ -32,7 +32,7 @@ class Charge:
     web_search_requests: int = 0
     web_fetch_requests: int = 0
     estimated_tokens: int = 0  # how many of its tokens upstream never reported
-    batch_tokens: int = 0
+    first_token_ms: int | None = None  # how long its attempt took to give any output
     batch: bool = False
     fast: bool = False
     us_only: bool = False

@@ -10,6 +10,7 @@ from typing import Literal
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation import cursors
 from tidewire_core.generation.plan import Route
+from tidewire_core.store import accounts
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store, as_dict
 from tidewire_core.store.workers import Load
@@ -58,16 +59,18 @@ async def seize(store: Store, id: str, token: bytes, reason: Literal["lapsed", "
 
 
 async def _claim(store: Store, id: str, token: bytes, params: Json) -> Claim | None:
-    if not (reply := await store.shard_of(id).run("claim", {"id": id, "token": token.decode(), **params})):
+    shard = store.shard_of(id)
+    if not (reply := await shard.run("claim", {"id": id, "token": token.decode(), **params})):
         return None
-    fields, prompt, seq, cursor, route, alone, over_budget = reply
+    fields, prompt, seq, cursor, route, alone, verdict = reply
+    record = Record(id, as_dict(fields))
     return Claim(
-        record=Record(id, as_dict(fields)),
+        record=record,
         token=token,
         seq=seq,
         cursor=cursor,
         prompt=prompt,
         route=Route(route[0].decode(), route[1].decode()) if route else None,
         alone=bool(alone),
-        over_budget=bool(over_budget),
+        over_budget="state" in record.fields and await accounts.is_over_budget(store, shard, verdict),
     )

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
+from itertools import chain
 from typing import NamedTuple
 
 from tidewire.protocol.jsonio import Json, dumps
-from tidewire_core.generation.charges import Charge
+from tidewire_core.generation.charges import Charge, dollars, total_cost
 from tidewire_core.generation.plan import Route
-from tidewire_core.store import meter
+from tidewire_core.store import accounts, meter
 from tidewire_core.store.store import Store
 
 
@@ -18,6 +19,14 @@ class Overload(NamedTuple):
     route: Route
     rate_limited: bool  # it was a 429
     wait_ms: int  # upstream's retry-after
+
+
+class Allowance(NamedTuple):
+    """What upstream's `anthropic-ratelimit-requests-*` headers said, for the fleet's pace."""
+
+    route: Route
+    per_minute: int
+    remaining: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,13 +74,14 @@ class Commit:
     parts: Mapping[str, bytes] = field(default_factory=dict)  # new ones only; each name holds a colon
     charges: Sequence[Sequence[Charge]] = ()  # of every closed attempt; the store meters each once
     overloads: Sequence[Overload] = ()
+    allowances: Sequence[Allowance] = ()
     then: Release | Pause | Finish | None = None
 
 
 class Committed(Enum):
-    REFUSED = b"refused"  # the claim is gone, or the log has lost frames
-    STORED = b"stored"
-    OVER_BUDGET = b"over_budget"  # stored, but a budget has no room for another request
+    REFUSED = auto()  # the claim is gone, or the log has lost frames
+    STORED = auto()
+    OVER_BUDGET = auto()  # stored, but a budget has no room for another request
 
 
 async def send(store: Store, commit: Commit, *, durable: bool = False) -> Committed:
@@ -85,6 +95,11 @@ async def send(store: Store, commit: Commit, *, durable: bool = False) -> Commit
             {"route": list(route), "rate_limited": rate_limited, "wait_ms": wait_ms}
             for route, rate_limited, wait_ms in commit.overloads
         ],
+        "allowances": [
+            {"route": list(route), "per_minute": per_minute, "remaining": remaining}
+            for route, per_minute, remaining in commit.allowances
+        ],
+        "cost_usd": dumps(dollars(total_cost(chain.from_iterable(commit.charges)))).decode(),
         "parts": list(commit.parts),
     }
     detail = pending_calls = b""
@@ -101,4 +116,11 @@ async def send(store: Store, commit: Commit, *, durable: bool = False) -> Commit
     usage = dumps(then.usage) if then else b""
     blobs = (commit.state, usage, detail, pending_calls, *commit.parts.values(), *commit.pages)
     shard = store.shard_of(commit.id)
-    return Committed(await shard.run("commit", params, *blobs, link=shard.frame_link, durable=durable))
+    match await shard.run("commit", params, *blobs, link=shard.frame_link, durable=durable):
+        # A first request was given its room at its create, so it never waits for another shard's verdict.
+        case [b"stored", verdict] if commit.charges and await accounts.is_over_budget(store, shard, verdict):
+            return Committed.OVER_BUDGET
+        case [b"stored", _]:
+            return Committed.STORED
+        case _:
+            return Committed.REFUSED

@@ -9,7 +9,7 @@ import orjson
 
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.charges import TOKEN_FIELDS, Charge
-from tidewire_core.store.store import Store
+from tidewire_core.store.store import Shard
 
 USAGE_DAYS = 400
 COUNTS = (
@@ -21,6 +21,9 @@ COUNTS = (
     "batch_tokens",
     "unpriced_tokens",
     "attempts",
+    "failures",
+    "first_tokens",
+    "first_token_ms",
     "nanodollars",
 )
 
@@ -29,6 +32,7 @@ Dimension = Literal["customer", "group", "model", "day"]
 _ROWS_A_CALL = 2000
 _KEYS_A_SCAN = 5000
 _HASHES_A_CALL = 200
+_ERASED_A_CALL = 500
 
 
 class Row(NamedTuple):
@@ -88,9 +92,12 @@ def rows_of(charges: Sequence[Charge]) -> list[Json]:
 
 def _counts_of(charge: Charge, *, ends_attempt: bool) -> list[int]:
     derived = {
-        "batch_tokens": charge.tokens if charge.batch else charge.batch_tokens,
+        "batch_tokens": charge.tokens if charge.batch else 0,
         "unpriced_tokens": charge.tokens if charge.cost is None else 0,
         "attempts": int(ends_attempt),
+        "failures": 0,
+        "first_tokens": int(charge.first_token_ms is not None),
+        "first_token_ms": charge.first_token_ms or 0,
         "nanodollars": charge.cost or 0,
     }
     return [derived[name] if name in derived else getattr(charge, name) for name in COUNTS]
@@ -101,48 +108,55 @@ def _parse(rows: list[bytes]) -> list[Row]:
     return [Row(scope, customer, group, model, orjson.loads(n)) for scope, customer, group, model, n in split]
 
 
-async def read(store: Store, question: Question) -> AsyncIterator[DayRead]:
-    """The rows of the question's scope, for each of its days that Redis has."""
+async def read(shard: Shard, question: Question) -> AsyncIterator[DayRead]:
+    """The rows of the question's scope, for each of its days that the shard has."""
     day = question.days.start
     while day in question.days:
         params = {"tenant": question.tenant, "scope": question.scope, "most": _ROWS_A_CALL}
         params |= {"first": day, "last": question.days[-1]}
-        match await store.run("read_usage", params, link=store.bulk_link):
+        match await shard.run("read_usage", params, link=shard.bulk_link):
             case [b"read", day, found]:
                 for number, part, rows in found:
                     yield DayRead(number, int(part), _parse(rows))
             case _:
-                async for _ in convert_format_1(store, question):
+                async for _ in convert_format_1(shard, question):
                     pass
 
 
-async def oldest_past_day(store: Store, grace_s: float) -> PastDay | None:
-    if not (found := await store.run("oldest_usage", {"grace_ms": grace_s * 1000})):
+async def oldest_past_day(shard: Shard, grace_s: float) -> PastDay | None:
+    if not (found := await shard.run("oldest_usage", {"grace_ms": grace_s * 1000})):
         return None
     tenant, day, part, revision = found
     return PastDay(tenant.decode(), int(day), int(part), int(revision))
 
 
-async def read_page(store: Store, day: PastDay, first: int) -> list[Row] | None:
+async def read_page(shard: Shard, day: PastDay, first: int) -> list[Row] | None:
     """The rows from this position on, or None if the day has changed."""
     params = asdict(day) | {"first": first, "most": _ROWS_A_CALL}
-    rows = await store.run("page_usage", params, link=store.bulk_link)
+    rows = await shard.run("page_usage", params, link=shard.bulk_link)
     return None if rows == 0 else _parse(rows)
 
 
-async def forget(store: Store, day: PastDay) -> None:
+async def forget(shard: Shard, day: PastDay) -> None:
     """Let go of a day that the database has, unless it has changed."""
-    await store.run("forget_usage", asdict(day))
+    await shard.run("forget_usage", asdict(day))
 
 
-async def convert_format_1(store: Store, only: Question | None = None) -> AsyncIterator[None]:
+async def erase_customer(shard: Shard, tenant: str, customer: str) -> None:
+    """File its rows under no customer."""
+    params = {"tenant": tenant, "customer": customer, "most": _ERASED_A_CALL}
+    while await shard.run("erase_usage", params, link=shard.bulk_link, durable=True):
+        pass
+
+
+async def convert_format_1(shard: Shard, only: Question | None = None) -> AsyncIterator[None]:
     """Turn format 1's hashes into rows, yielding after each short step.
 
     A tenant's own hash tells a reader that its day isn't converted, so those go after the customers'.
     The last pass is for customers that an older worker has metered in the meantime.
     """
     for of_customers in (True, False, True):
-        async for hashes in _scan_format_1(store):
+        async for hashes in _scan_format_1(shard):
             wanted = [
                 hash
                 for hash in hashes
@@ -150,15 +164,15 @@ async def convert_format_1(store: Store, only: Question | None = None) -> AsyncI
                 and (only is None or (hash["tenant"] == only.tenant and hash["day"] in only.days))
             ]
             for start in range(0, len(wanted), _HASHES_A_CALL):
-                await store.run("convert_usage", {"hashes": wanted[start : start + _HASHES_A_CALL]})
+                await shard.run("convert_usage", {"hashes": wanted[start : start + _HASHES_A_CALL]})
             yield
 
 
-async def _scan_format_1(store: Store) -> AsyncIterator[list[Json]]:
-    stem = store.keys("usage", day="", account="").removesuffix(b":")
+async def _scan_format_1(shard: Shard) -> AsyncIterator[list[Json]]:
+    stem = shard.keys("usage", day="", account="").removesuffix(b":")
     pattern, position = re.sub(rb"([*?\[\\])", rb"\\\1", stem) + b"[0-9]*:*", b"0"
     while True:
-        position, keys = await store.bulk_link.call("SCAN", position, "MATCH", pattern, "COUNT", _KEYS_A_SCAN)
+        position, keys = await shard.bulk_link.call("SCAN", position, "MATCH", pattern, "COUNT", _KEYS_A_SCAN)
         named = (key.removeprefix(stem).decode().split(":", 2) for key in keys)
         yield [
             {"day": int(day), **dict(zip(("tenant", "customer"), owner, strict=False))}

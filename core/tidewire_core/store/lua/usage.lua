@@ -7,13 +7,13 @@
 --   models, customers, groups     the tenant's totals for each one; an empty name stands for none
 --   customer:ID, group:NAME       that one's totals for each customer, group and model
 --
--- A set's `part` tells it apart from any other set for that day, should one be made after the first
--- has moved to the database. Its `revision` grows with each change.
+-- Each shard meters its own generations. A set's `part` tells it apart from any other set for that day:
+-- another shard's, or one made after the first has moved to the database. Its `revision` grows with each change.
 
 local usage = {
   DAYS = 400,
   -- Positions in a row's counts. `COUNTS` in meter.py names them all.
-  TOKEN_KINDS = 4, ESTIMATED = 8, BATCH = 9, UNPRICED = 10, ATTEMPTS = 11, COST = 12,
+  TOKEN_KINDS = 4, ESTIMATED = 8, BATCH = 9, UNPRICED = 10, ATTEMPTS = 11, FAILURES = 12, COST = 15,
 }
 
 function usage.today()
@@ -21,8 +21,14 @@ function usage.today()
 end
 
 -- No UTF-8 text holds the byte 255, so it sorts after every row with this prefix.
-function usage.rows(key, prefix, first, most)
-  return call('ZRANGE', key, '[' .. prefix, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', first or 0, most or -1)
+function usage.rows(key, prefix, most)
+  return call('ZRANGE', key, '[' .. prefix, '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', 0, most or -1)
+end
+
+function usage.no_counts()
+  local counts = {}
+  for i = 1, usage.COST do counts[i] = 0 end
+  return counts
 end
 
 function usage.counts_of(row)
@@ -44,7 +50,7 @@ end
 function usage.changed(tenant, day)
   local head = K.meter_head(day, tenant)
   if call('HINCRBY', head, 'revision', 1) > 1 then return end
-  call('HSET', head, 'part', micros)
+  call('HSET', head, 'part', micros - micros % SHARDS + shard)
   for _, key in ipairs({head, K.meter(day, tenant)}) do call('PEXPIREAT', key, (day + usage.DAYS + 1) * DAY_MS) end
   call('ZADD', K.meter_days(), day, day .. ':' .. tenant)
   call('ZREMRANGEBYSCORE', K.meter_days(), '-inf', usage.today() - usage.DAYS - 1)

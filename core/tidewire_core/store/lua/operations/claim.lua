@@ -4,7 +4,7 @@
 --   resume   worker, old_token, claims; Redis has lost writes of the worker that is running it
 --   lapsed   its lease has run out
 --   cancel   its worker hasn't answered a cancel
--- Out: 0, or {record, prompt, log length, last cursor, route (or 0), alone, over budget}.
+-- Out: 0, or {record, prompt, log length, last cursor, route (or 0), alone, the verdict of its budgets}.
 
 -- A larger one is worth a round trip of its own, since Lua would copy it several times over.
 local SMALL_PROMPT = 32768
@@ -13,7 +13,7 @@ local function claimed(g, hold, p)
   local length, cursor = log_head(g.id)
   local prompt = p.mode == 'offered' and g.bytes <= SMALL_PROMPT and call('GET', K.prompt(g.id))
   local route = type(hold.route) == 'table' and hold.route or 0
-  return {call('HGETALL', g.key), prompt, length, cursor, route, hold.alone or 0, over_budget(g)}
+  return {call('HGETALL', g.key), prompt, length, cursor, route, hold.alone or 0, budget_verdict(g)}
 end
 
 -- A new Redis may have lost a claim, and even an end that viewers have seen. Their worker gets this long

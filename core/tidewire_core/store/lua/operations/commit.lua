@@ -1,12 +1,9 @@
 -- Store a claimed generation's state together with its new frames, and then keep, release, pause or end it.
 -- In: id, token, revision, seq (the log's length before these frames), charges (a list for every closed
---     attempt), overloads, parts (names), and at most one of release, pause and finish.
+--     attempt), cost_usd (JSON), allowances, overloads, parts (names), and at most one of release,
+--     pause and finish.
 --     Then the state, the usage, the error or stop reason, the pending calls, each part, and each page.
--- Out: 'refused', 'stored' or 'over_budget'.
-
-local function commit_verdict(g)
-  return over_budget(g) and 'over_budget' or 'stored'
-end
+-- Out: 'refused', or {'stored', the verdict of its budgets on another request}.
 
 -- The end event joins the last page if it fits, which saves every viewer a frame.
 local function add_end(pages, outcome)
@@ -30,7 +27,7 @@ define('commit', function(p, args)
   local g = load(p.id)
   if not g or g.token ~= p.token then return 'refused' end
   local revision, metered = unpack(call('HMGET', g.key, 'revision', 'metered'))
-  if number(revision) >= p.revision then return commit_verdict(g) end
+  if number(revision) >= p.revision then return {'stored', budget_verdict(g)} end
   if p.seq and call('XLEN', K.log(g.id)) ~= p.seq then return 'refused' end
 
   local pages = {}
@@ -40,10 +37,12 @@ define('commit', function(p, args)
   for i, page in ipairs(pages) do write_frame(g, p.token, page, outcome and i == #pages) end
 
   for i = number(metered) + 1, #p.charges do meter(g, p.charges[i]) end
+  for _, said in ipairs(p.allowances) do note_allowance(said.route, said.per_minute, said.remaining) end
   for _, overload in ipairs(p.overloads) do note_overload(overload.route, overload.rate_limited, overload.wait_ms) end
   if g.phase == 'batched' then call('HDEL', K.members(p.token), g.id) end
   for i, name in ipairs(p.parts) do call('HSET', g.key, name, args[5 + i]) end
   call('HSET', g.key, 'format', FORMAT, 'state', state, 'revision', p.revision, 'metered', #p.charges)
+  if g.webhook then call('HSET', g.key, 'cost_usd', p.cost_usd) end -- for its payload
 
   if outcome then
     finish(g, p.finish, outcome)
@@ -60,9 +59,9 @@ define('commit', function(p, args)
       queue_pause_webhook(g, pending_calls)
     end
   else
-    return commit_verdict(g)
+    return {'stored', budget_verdict(g)}
   end
   if g.cancel then cancel(g) end
   admit()
-  return 'stored'
+  return {'stored', 0}
 end)

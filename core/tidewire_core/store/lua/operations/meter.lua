@@ -1,4 +1,4 @@
--- Reading the usage meter, moving its past days to the database, and converting format 1.
+-- Reading the usage meter, moving its past days to the database, erasing a name, and converting format 1.
 
 -- Read one scope's rows, a whole day at a time, until there are `most` or more.
 -- In: tenant, scope, first, last (days), most.
@@ -41,6 +41,32 @@ define('forget_usage', function(p)
   call('ZREM', K.meter_days(), p.day .. ':' .. p.tenant)
 end)
 
+-- File some of a customer's rows under no customer. In: tenant, customer, most. Out: 1 if there may be more.
+define('erase_usage', function(p)
+  local left = p.most
+  for day = usage.today() - usage.DAYS - 1, usage.today() + 1 do
+    local key = K.meter(day, p.tenant)
+    local function unname(scope, group, model)
+      local row = usage.rows(key, table.concat({scope, p.customer, group, model, ''}, '\n'))[1]
+      if not row then return end
+      usage.add(key, {scope, '', group, model}, usage.counts_of(row))
+      call('ZREM', key, row)
+    end
+    local own = usage.rows(key, 'customer:' .. p.customer .. '\n', left)
+    for _, row in ipairs(own) do
+      local group, model = string.match(row, '([^\n]*)\n([^\n]*)\n[^\n]*$')
+      unname('group:' .. group, group, model)
+      call('ZREM', key, row)
+    end
+    if own[1] then
+      unname('customers', '', '')
+      usage.changed(p.tenant, day)
+    end
+    left = left - #own
+    if left == 0 then return 1 end
+  end
+end)
+
 -- Convert format 1, which had a hash of "model\nfield" for each tenant and day, and one for each customer.
 -- It had no groups and no prices. A tenant's hash includes its customers' counts, so it is filed under
 -- no customer, and each customer's counts are taken out of that row.
@@ -55,7 +81,7 @@ define('convert_usage', function(p)
     local fields, models = call('HGETALL', old), {}
     for i = 1, #fields, 2 do
       local model, name = string.match(fields[i], '(.*)\n(.*)')
-      models[model] = models[model] or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+      models[model] = models[model] or usage.no_counts()
       models[model][positions[name]] = tonumber(fields[i + 1])
     end
     for model, counts in pairs(models) do
