@@ -107,7 +107,7 @@ def _ask_about(client: Client, id: str, call: Json) -> None:
         note(f"[too late: {error.message}]")
 
 
-def show(client: Client, id: str, *, holds_back: bool = False, asks: bool = False) -> bool:
+def stream_answer(client: Client, id: str, *, holds_back: bool = False, asks: bool = False) -> bool:
     """Returns whether it completed. With `asks`, the person at the terminal answers its approvals.
 
     Text that has been printed can't be taken back. So where a restart is possible and stdout is a
