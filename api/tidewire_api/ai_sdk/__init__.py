@@ -2,6 +2,5 @@
 
 from tidewire_api.ai_sdk.messages import ui_messages
 from tidewire_api.ai_sdk.responses import response
-from tidewire_api.ai_sdk.stream import UiStream
 
-__all__ = ["UiStream", "response", "ui_messages"]
+__all__ = ["response", "ui_messages"]

@@ -24,8 +24,7 @@ def response(
         raise InvalidRequest("after: with format=ai-sdk, this is the number of steps that you already have")
     results = {} if grant else client_results(record.state())
     ui = UiStream(record.id, record.options.get("run_tools", ()), results, int(after or 0))
-    context.require_room()
-    feed = Feed(context, request.receive, grant, resumable=False)
+    feed = Feed(context, request, grant, resumable=False)
     return EventStream(_chunks(context, feed, record.id, ui), {"x-vercel-ai-ui-message-stream": "v1"})
 
 

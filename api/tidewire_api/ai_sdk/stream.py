@@ -34,13 +34,13 @@ class UiStream:
         self,
         id: str,
         worker_tools: Collection[str],
-        results: Mapping[tuple[int, str], Any] | None = None,
+        results: Mapping[tuple[int, str], Any],
         after: int = 0,
     ) -> None:
         self._id = id
         self._after = after
         self._fold = Fold()
-        self._tools = ToolParts(worker_tools, results or {})
+        self._tools = ToolParts(worker_tools, results)
         self._steps = 0
         self._open: dict[int, str] = {}  # the kind of part that each unfinished block is
         self._sources: dict[str, int] = {}  # the step in which the client got each source
