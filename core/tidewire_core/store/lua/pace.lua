@@ -17,8 +17,9 @@ local EASY_RATE = 20 -- a route may reach this rate without having been seen to 
 local BURST_S = 0.25
 local COOLING_MS = 3000
 local LONGEST_HOLD_MS = 60000
-local FORGIVEN_MS, FORGIVEN_STARTS = 30000, 60 -- after this much without a refusal, the limit is sought afresh
-local CUT_GAP_MS = 250 -- refusals this soon after a cut were already on their way
+local KNOWN_MS = 30000 -- for this long after a cut, less proof is needed that the limit is met again
+local BOLDER_MS, BOLDER_STARTS = 8000, 25 -- slow growth speeds up with each such stretch that has no refusal
+local CUT_GAP_MS = SHARDS > 1 and 600 or 250 -- refusals this soon after a cut were already on their way
 local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 25, 10000 -- what makes refusals a cluster
 local OVERLOAD_SHARE = 0.4
 local TRIM, TRIM_AFTER_STARTS = 0.93, 8 -- a 429 after this many good starts means that the limit is just below
@@ -90,12 +91,13 @@ end
 
 local function spend(p)
   p.credit = p.credit - 1
-  local forgiven = now - p.struck_at > FORGIVEN_MS and p.clean > FORGIVEN_STARTS
-  local quickly = (p.rate < p.threshold or forgiven) and p.cooling <= now
   -- Only a rate that is in use has been shown to be safe.
   if p.rate < 2 * p.starts + EASY_RATE then
-    local step = quickly and math.min(1, p.rate / 8) or math.min(0.03, p.rate / 500)
-    p.rate = math.min(p.rate + step, p.ceiling or MAX_RATE)
+    local quick_step = math.min(1, p.rate / 8)
+    local boldness = math.max(math.min((now - p.struck_at) / BOLDER_MS, p.clean / BOLDER_STARTS), 1)
+    local slow_step = math.min(math.min(0.03, p.rate / 500) * boldness ^ 3, quick_step)
+    local quickly = p.rate < p.threshold and p.cooling <= now
+    p.rate = math.min(p.rate + (quickly and quick_step or slow_step), p.ceiling or MAX_RATE)
   end
   count_start(p)
 end
@@ -115,7 +117,7 @@ local function cut(p, wait_ms)
   local share = math.min(p.strikes / p.run, 1)
   if p.cooling <= now then
     p.rate = math.max(p.rate, p.starts - 2) -- urgent work may have run well above it
-    p.threshold = p.rate / 2
+    if share <= 0.9 or p.cut_at == 0 then p.threshold = p.rate / 2 end -- an outage says nothing of the limit
   end
   p.rate = math.max(p.rate * math.max(0.5, 0.92 - share / 2), MIN_RATE)
   if p.cut_at == 0 then
@@ -139,7 +141,7 @@ local function cut(p, wait_ms)
 end
 
 local function strike(p, rate_limited, wait_ms)
-  local limit_is_known = now - p.cut_at < FORGIVEN_MS -- so less proof is needed that it is met again
+  if now - p.cut_at < CUT_GAP_MS then return end
   local crept_past = rate_limited and p.cut_at > 0 and p.clean >= TRIM_AFTER_STARTS
   if p.strikes == 0 or crept_past or p.clean > STRIKE_GAP_STARTS or now - p.struck_at > STRIKE_GAP_MS then
     p.strikes, p.run = 0, 1
@@ -148,7 +150,7 @@ local function strike(p, rate_limited, wait_ms)
   if crept_past then
     p.rate = math.min(math.max(p.rate * TRIM, MIN_RATE), p.rate)
     p.threshold = math.min(p.threshold, p.rate)
-  elseif p.strikes >= STRIKES - (limit_is_known and 1 or 0) and now - p.cut_at >= CUT_GAP_MS then
+  elseif p.strikes >= STRIKES - (now - p.cut_at < KNOWN_MS and 1 or 0) then
     cut(p, wait_ms)
   end
 end
