@@ -93,16 +93,6 @@ async def drop_member(lease: BatchLease, id: str, charges: Sequence[Charge]) -> 
     await lease.shard.run("drop_member", {"tag": lease.tag, "id": id, "charges": meter.rows_of(charges)})
 
 
-async def forget_customer(store: Store, tenant: str, customer: str) -> None:
-    """What its deleted members are still billed for then counts only for the tenant and the group."""
-
-    async def forget(shard: Shard) -> None:
-        for tag in await shard.link.call("ZRANGE", shard.keys("batches"), 0, -1):
-            await shard.run("forget_batch_customer", {"tag": tag.decode(), "account": f"{tenant}:{customer}"})
-
-    await store.on_each(forget)
-
-
 async def is_wanted(lease: BatchLease) -> bool:
     """Whether any member still wants its result."""
     return bool(await lease.shard.run("batch_is_wanted", {"tag": lease.tag}))

@@ -1,12 +1,19 @@
 """The upstreams of this worker, and which of them a generation may use."""
 
+import re
+import time
+from collections.abc import Mapping
+
 from tidewire_core.generation.plan import ApiHeaders, Plan, Route
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.upstreams import UpstreamConfig, load_upstreams
+from tidewire_core.store.commits import Allowance
 from tidewire_worker.http.transport import Transport
 from tidewire_worker.upstreams.call import Call
 from tidewire_worker.upstreams.credentials import credentials_for
 from tidewire_worker.upstreams.dialects import Outgoing, dialect_for
+
+_COUNT = re.compile(r"[0-9]{1,12}")
 
 
 def check_upstreams(settings: Settings) -> None:
@@ -42,6 +49,8 @@ class Router:
         self.file = load_upstreams(settings)
         self.routing = self.file.routing
         self._transport = Transport()
+        self._reported: set[Route] = set()  # the routes whose allowance has been reported in this second
+        self._second = 0
         self.upstreams = {
             name: Upstream(name, config, settings, self._transport)
             for name, config in self.file.upstreams.items()
@@ -60,6 +69,18 @@ class Router:
         upstream = self.upstreams[route.credential]
         outgoing = upstream.dialect.messages(route.model, headers, body)
         return upstream.call(outgoing, upstream.config.model_name(route.model))
+
+    def allowance_in(self, route: Route, headers: Mapping[str, str]) -> Allowance | None:
+        """What a response says of the route's limit, for the fleet's pace. Once a second is enough."""
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._reported = second, set()
+        if route in self._reported:
+            return None
+        counts = [headers.get(f"anthropic-ratelimit-requests-{name}", "") for name in ("limit", "remaining")]
+        if not all(_COUNT.fullmatch(count) for count in counts) or not int(counts[0]):
+            return None
+        self._reported.add(route)
+        return Allowance(route, per_minute=int(counts[0]), remaining=int(counts[1]))
 
     async def close(self) -> None:
         await self._transport.aclose()

@@ -91,20 +91,6 @@ define('drop_member', function(p)
   if member.reserved_by then release(from_plan(p.id, member.reserved_by)) end
 end)
 
--- Take an erased customer's name out of a batch, so that metering its results can't bring it back.
--- In: tag, account.
-define('forget_batch_customer', function(p)
-  local fields = call('HGETALL', K.members(p.tag))
-  for i = 1, #fields, 2 do
-    local id, member = fields[i], cjson.decode(fields[i + 1])
-    if member.account == p.account and call('HGET', K.record(id), 'token') ~= p.tag then
-      if member.reserved_by then release(from_plan(id, member.reserved_by)) end
-      member.account, member.customer, member.reserved_by = nil, nil, nil
-      call('HSET', K.members(p.tag), id, cjson.encode(member))
-    end
-  end
-end)
-
 -- Whether any member of a batch still wants its result. In: tag.
 define('batch_is_wanted', function(p)
   for _, id in ipairs(call('HKEYS', K.members(p.tag))) do
