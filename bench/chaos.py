@@ -39,6 +39,12 @@ LASTING_KEYS = {
     "meter-head",
     "meter-days",
     "spent-usd",
+    "room",
+    "counted",
+    "wake",
+    "pace-share",
+    "delivered",
+    "revocations",
 }
 FINAL = ("status", "text", "message", "history", "usage", "attempts", "error", "ended_at")
 

@@ -10,9 +10,10 @@ import sys
 import time
 
 from bench.measure import cpu_s, memory_kb, report, spread
+from bench.rivals import BUN_SETTINGS, bun_command
 from bench.sockets import close_all, in_batches, open_socketio, open_viewer
 from bench.stacks import PEERS, tidewire
-from tests.harness.processes import Process, free_port
+from tests.harness.processes import Process, clean_env, free_port
 from tests.harness.system import request
 from tidewire.protocol.events import block_delta
 from tidewire.protocol.jsonio import dumps
@@ -90,8 +91,29 @@ class SocketIo(Ours):
             for s in streams
         )
         await asyncio.gather(
-            *(self.store.link.call("PUBLISH", f"socket.io#/#{room}#", message) for room, message in messages)
+            *(
+                self.store.shards[0].link.call("PUBLISH", f"socket.io#/#{room}#", message)
+                for room, message in messages
+            )
         )
+
+
+class Bun(SocketIo):
+    name = "Bun's pub/sub"
+
+    def __init__(self, ours):
+        Ours.__init__(self, ours)
+        system, port = ours.system, free_port()
+        command = bun_command(port, system.redis.url)
+        self.process = system.track(Process(command, system.folder, "bun", clean_env(**BUN_SETTINGS), port))
+        self.process.wait_ready()
+
+    def open(self, stream):
+        return open_viewer(f"ws://127.0.0.1:{self.process.port}/room{stream}", ready=b" 101 ")
+
+    async def publish(self, streams, number):
+        frame, link = dumps(frame_of(number)), self.store.shards[0].link
+        await asyncio.gather(*(link.call("PUBLISH", "frames", b"room%d %b" % (s, frame)) for s in streams))
 
 
 class Nchan:
@@ -201,14 +223,14 @@ async def memory_per_socket(kind, streams):
 
 
 async def main(runs):
-    everyone = (Ours, SocketIo, Nchan, Floor)
+    everyone = (Ours, SocketIo, Bun, Nchan, Floor)
     measures = {
         **{
             f"{name}: CPU µs a frame": (everyone, lambda kind, shape=shape: cpu_per_frame(kind, *shape))
             for name, shape in SHAPES.items()
         },
         "15,000 sockets on 1,500 streams: KB a socket": (
-            everyone[:3],
+            everyone[:-1],
             lambda kind: memory_per_socket(kind, 1500),
         ),
     }

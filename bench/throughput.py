@@ -8,6 +8,7 @@ import statistics
 import time
 
 from bench.measure import percentile, report, spread
+from bench.rivals import BareBun, GoCentrifuge
 from bench.stacks import Peer, run_wave, stamped, tidewire, upstream_log
 
 STREAMS, RATE, DELTAS = 300, 40, 600
@@ -33,6 +34,7 @@ def summarise(wave, found):
 async def main(runs):
     async with tidewire() as ours:
         stacks = [ours, *(Peer(name, ours.system, ours.http) for name in ("Node", "Python"))]
+        stacks += [kind(ours.system, ours.http) for kind in (GoCentrifuge, BareBun)]
         found, idle_since = {wave: {stack.name: [] for stack in stacks} for wave in WAVES}, {}
         for stack in stacks:
             await run_wave(stack, [stamped(150, RATE) for _ in range(STREAMS)])  # so that Node's JIT is warm

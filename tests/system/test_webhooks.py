@@ -11,6 +11,7 @@ from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.receiver import Receiver
 from tests.harness.system import OTHER_KEY, WEBHOOK_SECRET, request
+from tests.harness.tools import call
 from tests.unit.servers import Scripted
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.store import Store
@@ -115,6 +116,27 @@ async def test_a_receivers_cookie_is_not_sent_with_the_next_delivery(api, app):
     for _ in range(2):
         await tried(api, await api.run(webhook_url=app.url))
     assert [seen["headers"].get("cookie") for seen in app.received] == [None, None]
+
+
+async def test_each_pause_is_announced_with_its_calls_and_an_id_of_its_own(api, app):
+    body = request(tools=[[call("refund", order=1)], [call("refund", order=2)]])
+    created = await api.create(body, run_tools=["refund"], webhook_url=app.url, customer="c")
+    for number in (1, 2):
+        await eventually(lambda number=number: len(app.received) == number)
+        waiting, payload = await api.fetch(created), app.received[-1]["payload"]
+        assert (payload["type"], payload["data"]["status"]) == (
+            "generation.requires_action",
+            "requires_action",
+        )
+        assert (payload["data"]["id"], payload["data"]["customer"]) == (created["id"], "c")
+        (pending,) = payload["data"]["pending_calls"]
+        assert [pending] == waiting["pending_calls"] and pending["input"] == {"order": number}
+        await api.ok(
+            "POST", f"/v1/generations/{created['id']}/calls/{pending['tool_use_id']}", {"approve": True}
+        )
+    await api.until(created, lambda current: current["webhook"]["state"] == "delivered")
+    assert app.received[2]["payload"]["type"] == "generation.completed"
+    assert len({seen["id"] for seen in app.received}) == 3
 
 
 async def test_a_slow_receiver_does_not_hold_up_another_tenants(own, app):

@@ -15,6 +15,8 @@ class Delivery(NamedTuple):
     event: Json
     event_ms: int
     tries: int
+    cost_usd: float | None = None
+    trace: str | None = None
 
     @property
     def generation(self) -> str:
@@ -54,6 +56,8 @@ def _delivery(id: str, fields: dict[str, bytes]) -> Delivery:
         event=loads(fields["outcome"]),
         event_ms=int(fields["ended"]),
         tries=int(fields["tries"]),
+        cost_usd=loads(fields.get("cost_usd", b"null")),
+        trace=fields.get("trace", b"").decode() or None,
     )
 
 

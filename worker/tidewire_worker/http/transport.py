@@ -7,13 +7,10 @@ each response a `Body`, as `response.extensions["body"]`. It keeps no cookies an
 import urllib.request
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 import httpx
 
 from tidewire_worker.http.body import Body
-from tidewire_worker.http.client import NETWORK_ERRORS as NETWORK_ERRORS
-from tidewire_worker.http.client import read_at_most as read_at_most
 from tidewire_worker.http.dialer import Dialer, proxy_headers
 from tidewire_worker.http.exchange import exchange
 from tidewire_worker.http.messages import Inflater, basic_credentials, encode_head
@@ -83,13 +80,3 @@ def _head_of(request: httpx.Request, length: int, forwarder: httpx.URL | None) -
         target = b"http://" + url.netloc + target
         headers += proxy_headers(forwarder)
     return encode_head(request.method, target, headers)
-
-
-class StreamingClient(Transport):  # Old name
-    def __init__(self, **_: Any) -> None:
-        super().__init__()
-
-    async def send(self, request: httpx.Request, stream: bool) -> httpx.Response:
-        response = await self.handle_async_request(request)
-        response.extensions["stream"] = response.stream
-        return response

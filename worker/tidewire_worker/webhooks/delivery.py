@@ -8,7 +8,7 @@ from collections import Counter
 import httpx
 
 from tidewire.protocol.jsonio import dumps
-from tidewire_core.service import targets
+from tidewire_core.service import targets, traces
 from tidewire_core.service.process import Tasks, persistently
 from tidewire_core.store import webhooks
 from tidewire_core.store.store import Shard, Store
@@ -78,13 +78,25 @@ class Webhooks:
 
     async def _deliver(self, delivery: Delivery) -> None:
         try:
-            url = httpx.URL(delivery.options["webhook_url"].strip())
-            reply = await self.post(url, policy.message_id(delivery), dumps(policy.payload(delivery)))
-            made = policy.judge(delivery, reply, time.time())
+            made = policy.judge(delivery, await self._send(delivery), time.time())
             metrics.WEBHOOK_TRIES.labels(made.state).inc()
             await persistently(lambda: webhooks.settle(self._store, delivery, made))
         finally:
             self._in_flight[delivery.tenant] -= 1
+
+    async def _send(self, delivery: Delivery) -> Reply:
+        url = httpx.URL(delivery.options["webhook_url"].strip())
+        # The rest of a webhook's URL is often a secret.
+        attributes = {
+            "server.address": url.host,
+            "http.request.resend_count": delivery.tries,
+            "tidewire.webhook.type": delivery.event["type"],
+        }
+        with traces.span(delivery.trace, "webhook", attributes, "CLIENT"):
+            reply = await self.post(url, policy.message_id(delivery), dumps(policy.payload(delivery)))
+            failure = reply.error and str(reply.status or "no_answer")
+            traces.note({"http.response.status_code": reply.status}, error=failure)
+        return reply
 
     async def post(self, url: httpx.URL, message_id: str, body: bytes) -> Reply:
         settings = self._store.settings

@@ -32,7 +32,9 @@ def payload(delivery: Delivery) -> Json:
     data = {
         "id": delivery.generation,
         "status": event["type"].removeprefix("generation."),
-        **{name: event.get(name) for name in ("stop_reason", "error", "usage")},
+        "stop_reason": event.get("stop_reason"),
+        "error": event.get("error"),
+        "usage": event["usage"] | {"cost_usd": delivery.cost_usd} if "usage" in event else None,
         **{name: delivery.options.get(name) for name in _CALLERS_IDS},
     }
     if "pending_calls" in event:

@@ -18,9 +18,11 @@ local function drop_webhooks(id)
 end
 
 local function queue_webhook(g, delivery, event)
-  local options, summary = unpack(call('HMGET', g.key, 'options', 'webhook'))
+  local options, summary, cost_usd = unpack(call('HMGET', g.key, 'options', 'webhook', 'cost_usd'))
   if summary then return end -- The receiver answered an earlier pause with a 410.
-  call('HSET', K.webhook(delivery), 'tenant', g.tenant, 'options', options, 'outcome', event, 'ended', now, 'tries', 0)
+  call('HSET', K.webhook(delivery),
+    'tenant', g.tenant, 'options', options, 'outcome', event, 'cost_usd', cost_usd or '0.0', 'ended', now, 'tries', 0)
+  if g.trace then call('HSET', K.webhook(delivery), 'trace', g.trace) end
   call('PEXPIRE', K.webhook(delivery), 2 * DAY_MS)
   call('ZADD', K.webhooks(), now, delivery)
 end
