@@ -39,7 +39,7 @@ class Flow:
         given = {name: system.settings[name] for name in ("redis_url", "database_url")}
         self.store = Store(Settings.model_construct(**given))
         self.generations = Generations(self.store)
-        self.seed = Seed(dumps({"text": words(1000)[:3000]}), {}, [])
+        self.seed = Seed(dumps({"text": words(1000, "seed")[:3000]}), {}, [])
         self.made = 0
         self.oldest_s = 0
 

@@ -11,7 +11,7 @@ from websockets.exceptions import WebSocketException
 from tidewire.errors import SetupError, TidewireError
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_cli.terminal import printable
-from tidewire_core.control import pairing
+from tidewire_core.control import broker, dispatch, pairing
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation.options import PRIORITIES
 from tidewire_core.service.clock import rfc3339
@@ -101,6 +101,7 @@ class Doctor:
         checks: dict[str, Callable[[], Awaitable[str]]] = {
             "settings": self._check_settings,
             "redis": self._check_redis,
+            "broker": self._check_broker,
             "database": self._check_database,
             "workers": self._check_workers,
             "api": self._check_api,
@@ -143,6 +144,14 @@ class Doctor:
             raise (Caution if server.eviction == "noeviction" else Problem)(" ".join(server.dangers))
         safety = f"append-only, no eviction, {server.replicas} replica(s)"
         return f"version {server.version}, {safety}, {_room(server)}"
+
+    async def _check_broker(self) -> str:
+        verdict = await asyncio.to_thread(broker.check, dispatch.make_app(self._settings), self._settings)
+        if verdict.away:
+            raise Problem(verdict.away)
+        if verdict.no_monitoring:
+            raise Caution(verdict.no_monitoring)
+        return "it takes messages"
 
     async def _check_database(self) -> str:
         if (archive := pairing.open_archive(self._store)) is None:

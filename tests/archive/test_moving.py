@@ -11,7 +11,8 @@ from tests.harness.processes import eventually, free_port
 from tests.harness.store import complete, completed, create, new_generation, running, sweep
 from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.generation.lifecycle import STATUSES
-from tidewire_core.store import archiving, ending, records, webhooks
+from tidewire_core.service.tokens import mark_of
+from tidewire_core.store import archiving, ending, records, revocations, webhooks
 from tidewire_core.store.creating import Idempotency, KeyReused, Parent
 from tidewire_core.store.overview import overview
 
@@ -363,3 +364,15 @@ async def test_erasing_a_customer_leaves_neither_its_work_nor_its_name(ours, mon
     assert sum((await ours.generations.count_group("acme", "a")).values()) == 1
     assert not {"gen", "prompt", "log", "webhook", "links", "tree"} & ours.key_kinds()
     assert "ann-1234" not in repr([ours.key_names(), await ours.rows("SELECT * FROM generations")])
+
+
+async def test_revocations_come_back_to_a_wiped_redis(ours):
+    await cancelled(ours.store, customer="ann", conversation="chat")
+    await ours.move()
+    await ours.generations.delete_all("acme", {"customer": "ann"})
+    (revoked,) = await revocations.made_after(ours.shard, 0)
+    assert revoked.mark == mark_of("acme", "conversation", "chat")
+    await ours.copy()
+    ours.wipe_redis()
+    await ours.copy()
+    assert await revocations.made_after(ours.shard, 0) == [revoked]

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, Row, func, literal, or_, select, union_all
 
-from tidewire_core.archive import writing
+from tidewire_core.archive import revocations, writing
 from tidewire_core.archive.database import Database
 from tidewire_core.archive.packing import unpack
 from tidewire_core.archive.tables import DELETED, generations, group_counts, trees
 from tidewire_core.store.archiving import Batch, Deleted
 from tidewire_core.store.idempotency import KeyUse
 from tidewire_core.store.queries import Listed, Place, TreeLink
+from tidewire_core.store.revocations import Revocation
 
 _UPKEEP_TIMEOUT_S = 60  # no caller waits for the archiver
 
@@ -106,6 +107,9 @@ class Archive:
         query = select(chain.c.id, chain.c.order, chain.c.follows).order_by(chain.c.step)
         return [TreeLink(*row) for row in await self._rows(query)]
 
+    async def conversations_of(self, ids: Sequence[str]) -> set[str]:
+        return {name for (name,) in await self._rows(select(_g.conversation).where(_g.id.in_(ids))) if name}
+
     async def key_use(self, tenant: str, digest: str) -> KeyUse | None:
         """The latest generation that was created with an idempotency key."""
         query = select(_g.order, _g.id, _g.body_digest, _g.status).filter_by(key_digest=digest, tenant=tenant)
@@ -131,6 +135,12 @@ class Archive:
     async def expire(self, now_ms: int, *, over: Collection[str], alive: Collection[str]) -> dict[str, Place]:
         work = partial(writing.expire, now_ms=now_ms, over=over, alive=alive)
         return await self.database.write(work, _UPKEEP_TIMEOUT_S)
+
+    async def save_revocations(self, made: Sequence[Revocation]) -> None:
+        await self.database.write(partial(revocations.save, made=made), _UPKEEP_TIMEOUT_S)
+
+    async def saved_revocations(self, after_mark: str, most: int) -> list[Revocation]:
+        return await self.database.read(partial(revocations.page, after_mark=after_mark, most=most))
 
     async def _rows(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
         return await self.database.read(lambda connection: connection.execute(query).all())

@@ -84,8 +84,8 @@ revocations = Table(
     "revocations",
     metadata,
     Column("mark", Name, primary_key=True),
-    Column("home", Name),
     Column("cutoff", BigInteger, nullable=False),
+    Index("revocations_by_cutoff", "cutoff"),
 )
 
 USAGE_COUNTS = (

@@ -12,7 +12,7 @@ from tidewire_core.control import pairing
 from tidewire_core.control.generations import Generations
 from tidewire_core.control.usage import UsageMover
 from tidewire_core.service.process import Tasks, next_beat, unique_name
-from tidewire_core.store import archiving, idempotency, queries
+from tidewire_core.store import archiving, idempotency, queries, revocations
 from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:
@@ -79,6 +79,7 @@ class Archiver:
             lease.found_old_results,
             await archiving.release(self._shard, hurry_share=HURRY_SHARE),
             await self._move(),
+            await self._copy_revocations(lease.revocations_copied),
             await self._rebuild_key_filter(),
             self._shard.number == 0 and await self._expire(lease.now_ms),
         ]
@@ -96,6 +97,19 @@ class Archiver:
         await archiving.confirm(self._shard, batch, refused)
         self._pause_s = _BUSY_S
         return batch.more_waiting
+
+    async def _copy_revocations(self, copied: int | None) -> bool:
+        """Into a Redis that is new or has been wiped, and from then on out of it."""
+        if copied is None:
+            after_mark = ""
+            while saved := await self._archive.saved_revocations(after_mark, _KEYS_AT_ONCE):
+                await revocations.restore(self._shard, saved)
+                after_mark = saved[-1].mark
+            await archiving.note_revocations_copied(self._shard, self._name, 0)
+        elif made := await revocations.made_after(self._shard, copied):
+            await self._archive.save_revocations(made)
+            await archiving.note_revocations_copied(self._shard, self._name, made[-1].cutoff)
+        return copied is None
 
     async def _rebuild_key_filter(self) -> bool:
         if (stretch := await archiving.key_filter_due(self._shard)) is None:

@@ -16,7 +16,7 @@ from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.control import pairing, takeover
 from tidewire_core.generation.lifecycle import LIVE_STATUSES, STATUSES, Status
 from tidewire_core.generation.plan import Plan
-from tidewire_core.store import archiving, creating, ending, queries, records
+from tidewire_core.store import archiving, creating, ending, queries, records, revocations
 from tidewire_core.store.creating import Created, NewGeneration, Repeated
 from tidewire_core.store.idempotency import KeyUse, Lookup
 from tidewire_core.store.queries import Listed, ListPage, Place, TreeLink
@@ -165,12 +165,22 @@ class Generations:
         await self._delete_many([id])
 
     async def delete_all(self, tenant: str, filters: Mapping[str, str]) -> None:
-        """Cancel and erase all that a list would show, a page at a time, so that nothing else waits long."""
+        """Cancel and erase all that a list would show, and end the tokens for its conversations.
+
+        It works a page at a time, so that nothing else waits long.
+        """
         # Running work stops first, even if the database is away.
         async for page in self._pages(tenant, LIVE_STATUSES, filters, None, _DELETED_AT_ONCE):
             await self._end_all([id for id, _ in page])
         async for page in self._pages(tenant, STATUSES, filters, None, _DELETED_AT_ONCE):
-            await self._delete_many([id for id, _ in page])
+            ids = [id for id, _ in page]
+            # Tokens go first, since nothing would name the conversations if this had to be repeated.
+            await revocations.revoke(self.store, tenant, "conversation", await self._conversations_of(ids))
+            await self._delete_many(ids)
+
+    async def _conversations_of(self, ids: Sequence[str]) -> set[str]:
+        names = await queries.conversations_of(self.store, ids)
+        return names | await self.archive.conversations_of(ids) if self.archive else names
 
     async def _end_all(self, ids: Sequence[str]) -> None:
         live = await asyncio.gather(*(records.is_live(self.store, id) for id in ids))

@@ -14,6 +14,7 @@ from tidewire_core.store.store import Shard, Store, as_dict
 class Lease(NamedTuple):
     found_old_results: bool
     now_ms: int  # on Redis's clock, by which results expire
+    revocations_copied: int | None  # up to this cutoff; None until the database's have been put in Redis
 
 
 class Ended(NamedTuple):
@@ -95,7 +96,14 @@ async def lease(shard: Shard, holder: str, seconds: float) -> Lease | None:
     """Take or renew the right to archive, or with 0 seconds give it up."""
     params = {"holder": holder, "lease_ms": int(seconds * 1000)}
     reply = await shard.run("lease_archiving", params, link=shard.bulk_link)
-    return Lease(bool(reply[0]), reply[1]) if reply else None
+    if not reply:
+        return None
+    found, now_ms, copied = reply
+    return Lease(bool(found), now_ms, None if copied is None else int(copied))
+
+
+async def note_revocations_copied(shard: Shard, holder: str, cutoff: int) -> None:
+    await shard.run("note_revocations_copied", {"holder": holder, "cutoff": str(cutoff)}, link=shard.bulk_link)
 
 
 async def take_batch(shard: Shard, identity: str) -> Batch | None:

@@ -6,6 +6,7 @@
 --   batch                 the number of the latest batch, which is also the revision of its rows
 --   released              no generation with a later order than this has left Redis
 --   expiry_at, trees_at   how far the search for records that were never queued has come
+--   revocations           the database has all those up to this cutoff; unset until its own are here
 --   keys_after, keys_due  how far the filter of keys has been rebuilt, and when that should go on
 --   keys_added            how many keys have been added to it
 --   keys_ready            set once the filter has every key that the database has

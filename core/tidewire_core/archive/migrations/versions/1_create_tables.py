@@ -35,9 +35,9 @@ def upgrade() -> None:
     op.create_table(
         "revocations",
         Column("mark", Name, primary_key=True),
-        Column("home", Name),
         Column("cutoff", BigInteger, nullable=False),
     )
+    op.create_index("revocations_by_cutoff", "revocations", ["cutoff"])
     _create_usage()
 
 

@@ -50,7 +50,8 @@ local function find_unqueued()
 end
 
 -- Take or renew the lease; a lease_ms of 0 gives it up. In: holder, lease_ms.
--- Out: 0 if another has it, else {whether it found records that had never been queued, now}.
+-- Out: 0 if another has it, else {whether it found records that had never been queued; now; the cutoff up
+--      to which revocations have been copied}.
 define('lease_archiving', function(p)
   local holder, lease_until, database = unpack(call('HMGET', K.archive(), 'holder', 'lease_until', 'database'))
   -- A lease that ends too far ahead was taken before Redis's clock stepped back.
@@ -60,7 +61,13 @@ define('lease_archiving', function(p)
   -- A database that never answered leaves no trace once its processes have gone.
   if not database then call('PEXPIRE', K.archive(), 60000) end
   -- New results mustn't wait behind all the old ones, so those are queued only as there is room.
-  return {call('ZCARD', K.unarchived()) < BATCH and find_unqueued() and 1 or 0, now}
+  local found = call('ZCARD', K.unarchived()) < BATCH and find_unqueued()
+  return {found and 1 or 0, now, call('HGET', K.archive(), 'revocations')}
+end)
+
+-- In: holder, cutoff. A holder that has lost the lease may have been working on a Redis since wiped.
+define('note_revocations_copied', function(p)
+  if call('HGET', K.archive(), 'holder') == p.holder then call('HSET', K.archive(), 'revocations', p.cutoff) end
 end)
 
 -- Batches -----------------------------------------------------------------------------------------------
