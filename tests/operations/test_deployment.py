@@ -7,30 +7,12 @@ import sys
 
 import pytest
 
-from tests.faults.test_workers import TEXT
-from tests.harness.processes import ROOT, TIDEWIRE, Process, clean_env, eventually, free_port, program, run
+from tests.browser.nginx import front_door
+from tests.harness.processes import ROOT, TIDEWIRE, clean_env, eventually, free_port, program, run
 from tests.harness.system import KEY, SECRET, request
 from tests.harness.viewers import View, watch, watch_sse
 
-
-def front_door(system, port, edit=lambda text: text):
-    """The shipped configuration, with this system's addresses and folder."""
-    text = edit((ROOT / "deploy/nginx.conf").read_text())
-    temporary = "".join(
-        f"{kind}_temp_path {kind}-{port};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    for shipped, ours in {
-        "api:8000": f"127.0.0.1:{system.apis[-1].port}",
-        "broadcaster:8001": f"127.0.0.1:{system.broadcasters[0].port}",
-        "listen 8080": f"listen 127.0.0.1:{port}",
-        "/tmp/nginx.pid": f"nginx-{port}.pid",
-        "http {": "http {" + temporary,
-    }.items():
-        assert shipped in text
-        text = text.replace(shipped, ours)
-    (path := system.folder / f"nginx-{port}.conf").write_text(text)
-    command = [program("nginx"), "-p", system.folder, "-c", path, "-g", "daemon off;"]
-    return system.track(Process(command, system.folder, f"nginx-{port}", port=port)).wait_ready()
+TEXT = "The tide comes in, and the tide goes out again. " * 6
 
 
 async def test_frames_come_one_by_one_through_nginx_and_doctor_catches_a_proxy_that_buffers(own):

@@ -8,10 +8,11 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.faults.test_workers import STALL
 from tests.harness.processes import ROOT, TIDEWIRE, Process, eventually, free_port, run
 from tests.harness.system import KEY, OTHER_KEY, SECRET, request
 from tests.harness.viewers import View, watch
+
+STALL = {"kind": "stall", "after_deltas": 4}
 
 
 async def test_metrics_and_status_show_what_is_happening(own):
@@ -22,7 +23,7 @@ async def test_metrics_and_status_show_what_is_happening(own):
     system.add_worker("--metrics-port", ports[2], "--concurrency", "1")
     system.wait_ready()
     await api.run()
-    failed = await api.run(request(faults=[{"status": 400}]))
+    failed = await api.run(request(faults=[{"status": 400}]), customer="ann")
     running = await api.create(request(faults=[STALL]))
     await api.speaking(running)
     await api.create()
@@ -70,7 +71,7 @@ async def test_metrics_and_status_show_what_is_happening(own):
         "1 of 1 slots",
         "interactive 1 waiting",
         "Viewers: 1",
-        f"{failed['id']}  invalid_request_error",
+        f"{failed['id']}  invalid_request_error  tenant acme, customer ann",
     ):
         assert expected in shown
     shipped = "".join((ROOT / "deploy" / name).read_text() for name in ("alerts.yml", "autoscale.yml"))

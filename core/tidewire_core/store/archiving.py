@@ -103,7 +103,9 @@ async def lease(shard: Shard, holder: str, seconds: float) -> Lease | None:
 
 
 async def note_revocations_copied(shard: Shard, holder: str, cutoff: int) -> None:
-    await shard.run("note_revocations_copied", {"holder": holder, "cutoff": str(cutoff)}, link=shard.bulk_link)
+    await shard.run(
+        "note_revocations_copied", {"holder": holder, "cutoff": str(cutoff)}, link=shard.bulk_link
+    )
 
 
 async def take_batch(shard: Shard, identity: str) -> Batch | None:

@@ -147,10 +147,14 @@ async def _create_in(
     }
     stored = {"plan": dump_plan(plan), "options": dump_options(new.options), **fields}
 
-    link = shard.prompt_link
-    upload = link.call("SET", shard.keys("upload", id=id), new.prompt, "PX", _UPLOAD_MS)
-    upload.add_done_callback(_disregard)
-    match await shard.run("create", params, *stored.values(), *pages, link=link, durable=True):
+    async def send(has_tickets: bool) -> Any:
+        link = shard.prompt_link
+        upload = link.call("SET", shard.keys("upload", id=id), new.prompt, "PX", _UPLOAD_MS)
+        upload.add_done_callback(_disregard)
+        named = params | {"has_tickets": has_tickets}
+        return await shard.run("create", named, *stored.values(), *pages, link=link, durable=True)
+
+    match await accounts.within_limits(store, plan, send):
         case [b"created", order, tree, follows, cancelling]:
             stored |= {"format": b"%d" % FORMAT, "status": b"queued", "order": order}
             stored |= {name: value for name, value in (("tree", tree), ("follows", follows)) if value}
@@ -187,11 +191,6 @@ def _why_not(reason: list[Any], plan: Plan) -> TidewireError:
         case [b"crowded"]:
             message = f"conversation: {MOST_IN_LINE} generations are in line in it. Wait for some to end."
             return TidewireError("queue_limit_error", message, retry_after=2)
-        case [b"queue", limit]:
-            message = f"customer: its max_queued of {limit} is reached. Try again when some have started."
-            return TidewireError("queue_limit_error", message, retry_after=2)
-        case [b"budget", details]:
-            return accounts.budget_error(plan, details)
         case [b"unkept", id]:
             message = f"follows: the request of {id.decode()} wasn't kept. Create it with keep_request."
             return TidewireError("conflict_error", message)

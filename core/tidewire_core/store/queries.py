@@ -113,8 +113,13 @@ async def in_conversation(store: Store, tenant: str, conversation: str, since: i
 async def conversations_of(store: Store, ids: Sequence[str]) -> set[str]:
     """Of those generations that Redis holds."""
     shards = map(store.shard_of, ids)
-    reads = (shard.link.call("HGET", shard.keys("record", id=id), "plan") for id, shard in zip(ids, shards, strict=True))
-    return {name for plan in await asyncio.gather(*reads) if plan and (name := loads(plan).get("conversation"))}
+    reads = (
+        shard.link.call("HGET", shard.keys("record", id=id), "plan")
+        for id, shard in zip(ids, shards, strict=True)
+    )
+    return {
+        name for plan in await asyncio.gather(*reads) if plan and (name := loads(plan).get("conversation"))
+    }
 
 
 async def tree_lives(store: Store, roots: Collection[str]) -> dict[str, TreeLife]:

@@ -66,7 +66,10 @@ local function finish(g, status, outcome)
 
   set_expiry(g)
   if g.webhook then queue_end_webhook(g, outcome) end
-  if status == 'failed' then note_failure(g, outcome) end
+  if status == 'failed' then
+    note_failure(g, outcome)
+    meter_failure(g)
+  end
   if g.conversation then unblock_next(g) end
   changed(g)
 end

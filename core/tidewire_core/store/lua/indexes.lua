@@ -22,6 +22,9 @@ end
 
 local function set_status(g, status)
   if g.status then unindex(g) end
+  if g.account and (status == 'queued') ~= (g.status == 'queued') and home_of(g.account) ~= shard then
+    tell(home_of(g.account), 'queued', {account = g.account, by = status == 'queued' and 1 or -1})
+  end
   g.status = status
   call('HSET', g.key, 'status', status)
   for _, key in ipairs(index_keys(g, status)) do call('ZADD', key, g.order, g.id) end

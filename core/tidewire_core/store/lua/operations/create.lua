@@ -1,33 +1,22 @@
 -- Store a new generation, and admit it if there is room.
 -- In: id, digest (of the body, with an idempotency key), parent (id, order, tree and expires_ms of the
 --     generation to follow), latest (follow the conversation's newest instead, if that is newer), fields
---     (names), memory_share, database (the caller has one), lookup (what it found for the key outside this
---     shard: as_of, and any id, digest and status).
+--     (names), memory_share, has_tickets, database (the caller has one), lookup (what it found for the
+--     key outside this shard: as_of, and any id, digest and status).
 --     Then the plan, the options, each field's value, and each of the first frames.
 --     The prompt is already under its upload key, since Lua would copy it several times over.
 -- Out: {'created', order, tree, the id followed, ids that it cancelled which have yet to end}, {'repeat', id},
 --      {'look up', as_of} if the key may be in the database,
---      or why not: {'mismatch'}, {'full'}, {'queue', limit}, {'budget', details}, {'busy', id}, {'crowded'},
---      {'unkept', id}, {'unfinished', id} or {'expired'}.
-
-local function queue_is_full(g, replaced)
-  local most = limit_of(g, 'max_queued')
-  if not most then return false end
-  local queued = call('ZCARD', K.index(g.tenant, 'queued', 'customer:' .. g.customer))
-  for _, other in ipairs(replaced) do
-    if other.account == g.account and other.status == 'queued' then queued = queued - 1 end
-  end
-  return queued >= most
-end
+--      or why not: {'mismatch'}, {'full'}, {'busy', id}, {'crowded'}, {'unkept', id}, {'unfinished', id},
+--      {'expired'}, or whatever `account_refusal` says.
 
 -- `ahead` are the live generations of its conversation.
 local function limit_refusal(g, ahead, p)
   local has_room = memory_share(p.memory_share) < MEMORY_SHARES[g.priority]
   if not has_room or call('EXISTS', K.upload(g.id)) == 0 then return {'full'} end
   local replaced = g.on_busy == 'cancel_previous' and ahead or {}
-  if queue_is_full(g, replaced) then return {'queue', limit_of(g, 'max_queued')} end
-  local budget = budget_refusal(g, replaced)
-  if budget then return {'budget', budget} end
+  local refusal = account_refusal(g, replaced, p.has_tickets)
+  if refusal then return refusal end
   if ahead[1] and not g.on_busy then return {'busy', ahead[1].id} end
   if #ahead - #replaced >= MOST_IN_LINE then return {'crowded'} end
 end
