@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+import structlog
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -17,6 +18,7 @@ from tidewire_api.routes import (
     accounts,
     calls,
     conversations,
+    erasing,
     events,
     generations,
     messages,
@@ -25,6 +27,8 @@ from tidewire_api.routes import (
     upstream,
 )
 from tidewire_core.generation.options import describe
+
+log = structlog.get_logger()
 
 
 class _Revalidated(StaticFiles):
@@ -63,7 +67,18 @@ def make_app(context: Context) -> ASGIApp:
         responses={status: {"model": schemas.Error} for status in ("4XX", "5XX")},
     )
     app.state.context = context
-    for routes in (generations, calls, events, conversations, messages, upstream, tokens, accounts, site):
+    for routes in (
+        generations,
+        calls,
+        events,
+        conversations,
+        messages,
+        upstream,
+        tokens,
+        accounts,
+        erasing,
+        site,
+    ):
         app.include_router(routes.router)
     app.mount("/static", _Revalidated(directory=site.STATIC, follow_symlink=True))
     for kind in (TidewireError, RequestValidationError, HTTPException, Exception):
@@ -80,6 +95,32 @@ def make_app(context: Context) -> ASGIApp:
     )
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        await (shared if scope["path"].startswith(("/v1/", "/static/")) else app)(scope, receive, send)
+        if _is_plain_create(scope):
+            await _create(Request({**scope, "app": app}, receive), send)
+        elif scope["path"].startswith(("/v1/", "/static/")):
+            await shared(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     return route
+
+
+def _is_plain_create(scope: Scope) -> bool:
+    """With no query to check and no browser's Origin to answer, FastAPI's layers have nothing to add."""
+    return (
+        scope["path"] == generations.router.prefix
+        and scope["method"] == "POST"
+        and not scope["query_string"]
+        and all(name != b"origin" for name, _ in scope["headers"])
+    )
+
+
+async def _create(request: Request, send: Send) -> None:
+    """Every generation comes this way, and those layers took about a fifth of a create's CPU."""
+    try:
+        response = await generations.create_generation(request)
+    except Exception as error:
+        if not isinstance(error, TidewireError):
+            log.exception("a create failed")
+        response = await _as_error(request, error)
+    await response(request.scope, request.receive, send)

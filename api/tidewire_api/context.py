@@ -51,9 +51,6 @@ class Context:
         self.open_feeds: set[OpenFeed] = set()
         self._tenants = {_fingerprint(key): tenant for key, tenant in settings.tenant_of_key.items()}
 
-    def require_room(self) -> None:
-        """TRANSITIONAL"""
-
     def caller(self, request: Request) -> str | Grant:
         """A tenant for an API key, or what a viewer token grants.
 

@@ -53,16 +53,13 @@ class Feed:
     def __init__(
         self,
         context: Context,
-        request: Request | Receive,
+        request: Request,
         grant: Grant | None,
         *,
         resumable: bool = True,
         keepalive_s: float | None = None,
     ) -> None:
-        if not isinstance(request, Request):  # TRANSITIONAL
-            request, self._tenant = Request({"type": "http"}, request), ""
-        else:
-            self._tenant = grant.tenant if grant else context.tenant(request)
+        self._tenant = grant.tenant if grant else context.tenant(request)
         if len(context.open_feeds) >= context.settings.max_viewers:
             raise Unavailable("This server has as many viewers as TIDEWIRE_MAX_VIEWERS allows.")
         context.hub.places.require(self._tenant, grant)

@@ -1,4 +1,4 @@
-"""Read and delete a conversation."""
+"""Read a conversation's transcript."""
 
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -55,16 +55,6 @@ async def get_conversation(
     if format == "ai-sdk":
         return page.reply(reverse=True, before=next(reversed(page.items), None))
     return page.reply(reverse=True)
-
-
-@router.delete("/{id:path}", status_code=204)
-async def delete_conversation(request: Request, id: Name) -> Response:
-    """Cancel and erase every generation in it, on every branch. Their usage still counts."""
-    context = context_of(request)
-    tenant = context.tenant(request)
-    await context.revoke(tenant, "conversation", id)
-    await conversations.delete(context.generations, tenant, id)
-    return Response(status_code=204)
 
 
 async def _current_branch(context: Context, tenant: str, name: str) -> AsyncIterator[Record]:

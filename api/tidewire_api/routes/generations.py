@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -75,22 +74,17 @@ async def list_generations(
     if after:
         bounds.append((await pages.place_of(context, tenant, after, "after")).order)
     before = min(bounds, default=None)
-    since = times.first_order_after(created_after) if created_after else 0
+    since = times.first_order_after(created_after) if created_after else None
     named = {"conversation": conversation, "group": group, "customer": customer}
     filters = {name: value for name, value in named.items() if value}
 
     async def show(record: Record) -> list[Json]:
         return [await present(context, record)]
 
-    records = context.generations.newest_first(tenant, [status] if status else STATUSES, filters, before)
-    return (await pages.fill(_back_to(since, records), limit, show)).reply()
-
-
-async def _back_to(order: int, records: AsyncIterator[Record]) -> AsyncIterator[Record]:
-    async for record in records:
-        if record.order < order:
-            return
-        yield record
+    records = context.generations.newest_first(
+        tenant, [status] if status else STATUSES, filters, before, since
+    )
+    return (await pages.fill(records, limit, show)).reply()
 
 
 @router.get("/{id}", response_model=schemas.Generation)

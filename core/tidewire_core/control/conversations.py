@@ -1,7 +1,5 @@
 """What is done to a conversation as a whole."""
 
-import asyncio
-
 from tidewire.errors import NotFound
 from tidewire_core.control import takeover
 from tidewire_core.control.generations import Generations
@@ -11,8 +9,6 @@ from tidewire_core.store.library import MOST_IN_LINE
 from tidewire_core.store.queries import Listed
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store
-
-_DELETES_AT_ONCE = 25
 
 
 async def live_generations(store: Store, tenant: str, name: str) -> list[Listed]:
@@ -42,14 +38,3 @@ async def cancel(store: Store, tenant: str, name: str) -> None:
     """The newest goes first, so that ending the running one doesn't start the next in line."""
     for id, _ in await live_generations(store, tenant, name):
         await takeover.cancel(store, id)
-
-
-async def delete(generations: Generations, tenant: str, name: str) -> None:
-    await cancel(generations.store, tenant, name)
-    ids = []
-    async for record in generations.newest_first(tenant, STATUSES, {"conversation": name}, None):
-        ids.append(record.id)
-        if len(ids) == _DELETES_AT_ONCE:
-            await asyncio.gather(*map(generations.delete, ids))
-            ids.clear()
-    await asyncio.gather(*map(generations.delete, ids))

@@ -38,6 +38,7 @@ def _small(value: Any) -> Any:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_printable)]
+Customer = Annotated[Name, AfterValidator(_not_the_default)]
 SmallJson = Annotated[Any, AfterValidator(_small)]
 
 
@@ -105,7 +106,7 @@ class Options(Strict):
     on_busy: Literal["reject", "cancel_previous", "enqueue"] = "reject"
     follows: Name | None = None
     keep_request: bool = False
-    customer: Annotated[Name, AfterValidator(_not_the_default)] | None = None
+    customer: Customer | None = None
     group: Name | None = None
     viewer: ViewerRights = ViewerRights()
     metadata: SmallJson = None
