@@ -124,7 +124,7 @@ async def _store(context: Context, request: Request, asked: Asked, past: Past, s
     ):
         new = NewGeneration(
             plan=_plan(context, asked, past, len(prompt)),
-            options={**dict(options), "viewer": dict(options.viewer), "retry_of": asked.retry_of},
+            options={**vars(options), "viewer": vars(options.viewer), "retry_of": asked.retry_of},
             prompt=prompt,
             once=asked.once,
             parent=past.parent,

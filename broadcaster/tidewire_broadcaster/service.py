@@ -3,6 +3,7 @@
 import asyncio
 import random
 import signal
+import socket
 import time
 from collections.abc import AsyncIterator
 
@@ -39,6 +40,8 @@ def serve(settings: Settings, address: Address) -> None:
 
 async def _main(settings: Settings, address: Address) -> None:
     listener = process.listen_for_viewers(address, settings)
+    if hasattr(socket, "TCP_DEFER_ACCEPT"):  # wake once for a new connection and its handshake, not twice
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
     store = Store(settings)
     shared = Shared(settings, Hub(Generations(store)), Tokens(settings))
     process.prepare(settings, "broadcaster")
