@@ -25,8 +25,8 @@ class Draft {
     this.fields = { ...message };
     /** @type {Map<number, Block>} */
     this.blocks = new Map((message.content ?? []).map((block, index) => [index, { ...block }]));
-    /** The input that a call has had when it stops. A gateway may send more afterwards. @type {WeakMap<Block, string>} */
-    this.stoppedInputs = new WeakMap();
+    /** Each call as it was before its stop, since a gateway may send more input afterwards. @type {WeakMap<Block, Block>} */
+    this.beforeStop = new WeakMap();
   }
 
   /** @param {number} index @param {Block} start */
@@ -51,16 +51,16 @@ class Draft {
   /** @param {Block} block @param {string} piece */
   addInput(block, piece) {
     if (!takesInput(block)) return;
-    const stopped = this.stoppedInputs.has(block) || !block.incomplete;
-    block.partial_json = (this.stoppedInputs.get(block) ?? block.partial_json ?? "") + piece;
-    block.incomplete = true;
+    const stopped = this.beforeStop.has(block) || !block.incomplete;
+    if (stopped) Object.assign(block, { incomplete: true, partial_json: "" }, this.beforeStop.get(block));
+    block.partial_json += piece;
     if (stopped) this.close(block);
   }
 
   /** @param {Block} block */
   close(block) {
     if (!block.incomplete) return;
-    this.stoppedInputs.set(block, block.partial_json);
+    this.beforeStop.set(block, { ...block });
     try {
       if (block.partial_json) block.input = JSON.parse(block.partial_json);
     } catch {

@@ -41,7 +41,7 @@ async def say(api, conversation, text, **options):
 async def test_a_viewer_of_an_empty_conversation_gets_all_that_ran_while_it_was_offline(page, api, wire):
     conversation = unique()
     await watch(page, await token(api, conversation=conversation))
-    await eventually(lambda: wire.heard)
+    await eventually(lambda: any('"subscribed"' in message for message in wire.heard))
     await wire.cut()
     for text in "123":
         await api.run(request(text=text), conversation=conversation)

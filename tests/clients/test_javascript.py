@@ -14,7 +14,8 @@ CLIENT = ROOT / "clients/js"
 async def test_node(system, name):
     env = clean_env(TIDEWIRE_URL=system.url, TIDEWIRE_API_KEY=KEY, SIMULATOR_URL=system.simulator.url)
     result = await run(program("node"), "--test", ROOT / f"tests/clients/js/{name}.test.js", env=env)
-    assert result.returncode == 0, result.stdout[-6000:] + result.stderr
+    failures = result.stdout[result.stdout.find("not ok") :]
+    assert result.returncode == 0, failures[:6000] + result.stderr
 
 
 async def test_the_package_holds_the_client_and_types_that_are_up_to_date(tmp_path):

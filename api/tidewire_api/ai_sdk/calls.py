@@ -90,12 +90,13 @@ class ToolParts:
         """A `generation.tool` event."""
         answer_id, state = event["tool_use_id"], event["state"]
         id = str(event.get("block_id", answer_id))
-        if id not in self._calls and "input" in event:  # a text view hides the block, but not a call to judge
+        if id not in self._calls or self._calls[id].step != step:
+            if "input" not in event:  # a text view hides every call but those that it must judge
+                return
             block = {"type": "tool_use", "id": id, "name": event["name"], "input": event["input"]}
             yield from self.start(step, block)
             yield from self.stop(block)
-        if (call := self._calls.get(id)) is None:
-            return
+        call = self._calls[id]
         call.answer_id = answer_id
         if state == "waiting":
             call.state = "needs_approval" if event["needs"] == "approval" else "needs_result"

@@ -138,7 +138,7 @@ function start({ dev, key, ws_url }) {
 
   function escape() {
     if (!byId("share-box").hidden) byId("share-box").hidden = true;
-    else if (!guestToken && !byId("stop").hidden && !byId("key-dialog").open) chat.stop();
+    else if (!guestToken && !byId("stop").hidden && !document.activeElement.matches("input, select")) chat.stop();
   }
 
   const loadEarlier = reporting(() => subscription.loadEarlier());

@@ -13,6 +13,7 @@ export class Plot {
   constructor(canvas) {
     this.#canvas = canvas;
     new ResizeObserver(() => this.#draw()).observe(canvas);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#draw());
   }
 
   /** The plot scrolls only while an answer is arriving, so the last one can still be read. */

@@ -22,7 +22,9 @@ export class Thread {
       this.#following = scrollHeight - scrollTop - clientHeight < NEAR_END_PX || (this.#following && scrollTop >= lastTop);
       lastTop = scrollTop;
     };
-    const resizes = new ResizeObserver(() => this.#following && this.follow());
+    const resizes = new ResizeObserver(() => {
+      if (this.#following && !document.activeElement.closest(".editor")) this.follow();
+    });
     resizes.observe(byId("turns"));
     resizes.observe(this.#scroller);
     // A silence brings no frame, so only a timer can notice it.

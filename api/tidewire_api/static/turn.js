@@ -28,8 +28,9 @@ export class Turn {
       regenerate: button("Regenerate", "quiet owner", () => actions.regenerate(this.#generation)),
       retry: button("Try again", "again owner", () => actions.retry(this.#generation)),
       remove: button("Remove", "quiet owner", () => actions.remove(this.#generation)),
+      edit: button("Edit", "quiet owner", () => this.#edit()),
     };
-    this.#asked.append(button("Edit", "quiet owner", () => this.#edit()), this.#question);
+    this.#asked.append(this.#buttons.edit, this.#question);
     this.element.append(this.#asked, this.#answer.element, this.#incidentList, this.#footer);
   }
 
@@ -40,6 +41,8 @@ export class Turn {
     this.#isBehindAnother = isBehindAnother;
     this.element.dataset.status = generation.status;
     setText(this.#question, String(generation.display?.question ?? ""));
+    // An edit stops whatever is live, which would here be the answer ahead.
+    this.#buttons.edit.hidden = isBehindAnother;
     this.#answer.update(generation);
     setChildren(this.#footer, [this.#note, ...this.#fittingButtons()]);
     this.showNotes();

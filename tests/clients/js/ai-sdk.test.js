@@ -49,6 +49,23 @@ test("server tools and their sources", async () => {
   assert.deepEqual(answer.parts.map(({ type }) => type), ["step-start", "tool-web_search", "source-url", "text", "source-document"]);
 });
 
+test("an approval is shown to a text view, and has an id of its own when upstream repeats one", async () => {
+  const tools = [1, 2].map((order) => [{ name: "refund", id: "refund:0", input: { order } }]);
+  for (const view of ["full", "text"]) {
+    const { id, events_url } = await create({ tools }, { run_tools: ["refund"], viewer: { view, can_respond: true } });
+    const steps = () => chat.messages[1]?.parts.filter(({ type }) => type === "step-start").length ?? 0;
+    const chat = new Chat({ transport: new DefaultChatTransport({ fetch: () => fetch(`${events_url}&format=ai-sdk&after=${steps()}`) }) });
+    await chat.sendMessage({ text: "Hi" });
+    for (const [order, approve] of [[1, true], [2, false]]) {
+      const { input, approval } = chat.messages[1].parts.find(({ state }) => state === "approval-requested");
+      assert.deepEqual(input, { order });
+      await api(`generations/${id}/calls/${approval.id}`, { approve });
+      await chat.sendMessage();
+    }
+    assert.deepEqual([chat.messages.length, toolStates(chat.messages[1])], [2, ["output-available", "output-denied"]]);
+  }
+});
+
 test("a failure is the chat's error", async () => {
   const { chat } = await chatOn(await create({ faults: [{ status: 400 }] }));
   assert.match(chat.error.message, /Simulated/);

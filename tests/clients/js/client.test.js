@@ -17,7 +17,8 @@ const speaking = (subscription) => until(() => subscription.generations.at(-1)?.
 
 async function assertHolds(generation, created) {
   const stored = await ended(created);
-  assert.deepEqual([generation.status, generation.text, generation.usage], [stored.status, stored.text, stored.usage]);
+  const { cost_usd, ...usage } = stored.usage; // a viewer never sees the cost
+  assert.deepEqual([generation.status, generation.text, generation.usage], [stored.status, stored.text, usage]);
   assert.deepEqual(generation.messages.at(-1) ?? null, stored.message);
 }
 
