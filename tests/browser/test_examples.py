@@ -85,3 +85,8 @@ async def test_the_chat_keeps_its_history_in_order_and_stops_at_once(page, syste
             await expect(page.locator("dd").last).to_contain_text("(cancelled)")
         await page.reload()
         await expect(page.locator("dt")).to_have_text(["First?", "Second?", "Third?"])
+
+
+async def test_the_how_to_shows_the_routes_of_the_example_that_is_tested():
+    source = (ROOT / "examples/chat/app.py").read_text()
+    assert source[source.index("@app.post") :] in (ROOT / "docs/how-to/chat.md").read_text()

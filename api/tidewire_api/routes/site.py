@@ -18,7 +18,7 @@ from tidewire_core.store import health
 router = APIRouter(tags=["site"])
 
 STATIC = Path(__file__).parent.parent / "static"
-_PAGE_HEADERS = {
+PAGE_HEADERS = {
     "content-security-policy": "default-src 'self'; connect-src 'self' ws: wss:; img-src 'self' data:; "
     "frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "referrer-policy": "no-referrer",
@@ -51,7 +51,7 @@ async def ready(request: Request) -> Response:
 
 @router.get("/", include_in_schema=False)
 async def page() -> Response:
-    return FileResponse(STATIC / "index.html", headers=_PAGE_HEADERS)
+    return FileResponse(STATIC / "index.html", headers=PAGE_HEADERS)
 
 
 @router.get("/playground.json", include_in_schema=False)
