@@ -162,12 +162,12 @@ def reserve(known, extra=None, **options):
 @pytest.mark.parametrize(
     ("extra", "options", "expected"),
     [
-        ({}, {}, 0.015),
-        ({}, {"priority": "batch"}, 0.0075),
-        ({}, {"fallback_models": [OPUS]}, 0.06),
-        ({"fallbacks": [{"model": OPUS}]}, {}, 0.06),
-        ({"cache_control": {"ttl": "1h"}}, {}, 0.025),
-        ({"model": OPUS, "speed": "fast"}, {}, 0.12),
+        ({}, {}, 0.016),
+        ({}, {"priority": "batch"}, 0.008),
+        ({}, {"fallback_models": [OPUS]}, 0.064),
+        ({"fallbacks": [{"model": OPUS}]}, {}, 0.064),
+        ({"cache_control": {"ttl": "1h"}}, {}, 0.027),
+        ({"model": OPUS, "speed": "fast"}, {}, 0.128),
     ],
 )
 def test_a_reservation_covers_the_dearest_way_to_serve_the_request(extra, options, expected):

@@ -51,7 +51,7 @@ class Prices:
         if not (options.customer or options.group):
             return Reservation()
         prompt, batch = estimates.of_prompt(request), options.priority == "batch"
-        most_input = min(prompt.tokens + earlier_tokens, estimates.MOST_INPUT_TOKENS)
+        most_input = min(_with_margin(prompt.tokens) + earlier_tokens, estimates.MOST_INPUT_TOKENS)
         most_output = min(request["max_tokens"], _MOST_OUTPUT_TOKENS)
         # A long prompt can raise the price of every token, so rates come from a sample of about its size.
         sample = _writing_cache(
@@ -101,6 +101,11 @@ class Prices:
         if reading is None or answering is None:
             return None
         return reading / sample.prompt_tokens, (answering - reading) / _MILLION
+
+
+def _with_margin(estimate: int) -> int:
+    """A budget holds only if reservations err high. The API frames every prompt with a few tokens, too."""
+    return estimate + estimate // 10 + 50
 
 
 def _minute() -> int:
