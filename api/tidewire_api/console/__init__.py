@@ -1,0 +1,1 @@
+"""The console's views. The API renders them as HTML, and `static/console` shows them and keeps them fresh."""
