@@ -17,6 +17,7 @@ from tidewire_api.http import error_reply
 from tidewire_api.routes import (
     accounts,
     calls,
+    console,
     conversations,
     erasing,
     events,
@@ -78,6 +79,7 @@ def make_app(context: Context) -> ASGIApp:
         accounts,
         erasing,
         site,
+        console,
     ):
         app.include_router(routes.router)
     app.mount("/static", _Revalidated(directory=site.STATIC, follow_symlink=True))
