@@ -48,7 +48,9 @@ async def beat(store, slots=10, held=None):
 
 async def claim(store, id, token=None):
     await beat(store)
-    return await claims.claim_offered(store, id, token or claims.new_token(), worker=WORKER, stopping=False)
+    return await claims.claim_offered(
+        store, id, token or claims.new_token(), worker=WORKER, stopping=False, running=workers.Load(0, 0, 0)
+    )
 
 
 async def running(store, **how):

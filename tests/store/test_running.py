@@ -26,7 +26,7 @@ from tidewire_core.store import claims, commits, creating, ending, logs, queries
 from tidewire_core.store.commits import Committed, Release
 from tidewire_core.store.creating import Idempotency, KeyReused, Repeated
 from tidewire_core.store.library import FORMAT
-from tidewire_core.store.overview import overview
+from tidewire_core.store.overview import overview, roll_call
 
 
 def test_every_phase_can_be_reached_and_can_lead_to_the_end():
@@ -114,7 +114,7 @@ async def test_a_heartbeat_tells_of_cancels_and_lost_claims_each_time(store):
     assert await claims.claim_again(store, held, claims.new_token(), worker=WORKER) is None
     for _ in range(2):
         await workers.goodbye(store, WORKER)
-        assert (await overview(store)).workers == {}
+        assert (await roll_call(store)).workers == {}
 
 
 async def test_a_cancelled_and_erased_generation_leaves_only_its_place(store, key_kinds):
@@ -158,4 +158,4 @@ async def test_reports_about_viewers_can_be_repeated(store, redis_server):
         await viewers.report_count(store, "server", 3)
     ((id, after),) = redis_server.client.zrange(store.shards[0].keys("unwatched"), 0, -1, withscores=True)
     assert id.decode() == watched.id and after > before
-    assert (await overview(store)).viewers == 3
+    assert (await roll_call(store)).viewers == 3

@@ -22,11 +22,6 @@ def of_conversation(store: Store, tenant: str, name: str) -> bytes:
     return store.home_of(f"{tenant}:{name}").keys("conversation", tenant=tenant, name=name)
 
 
-def of_worker(store: Store, worker: str) -> bytes:
-    """TRANSITIONAL"""
-    return of_worker_in_each_shard(store, worker)[0]
-
-
 def of_worker_in_each_shard(store: Store, worker: str) -> list[bytes]:
     """They carry the id of each generation that the worker must stop."""
     return [shard.keys("control", worker=worker) for shard in store.shards]

@@ -9,8 +9,7 @@ import structlog
 
 from tidewire.errors import SetupError, Unavailable
 from tidewire_core.store.library import MEMORY_SHARES
-from tidewire_core.store.redis.node import Node
-from tidewire_core.store.redis.node import Server as Primary
+from tidewire_core.store.redis.node import Node, Server
 from tidewire_core.store.setup import Unusable
 from tidewire_core.store.store import Store
 
@@ -23,7 +22,7 @@ _START_UP_PATIENCE_S = 3
 class Health:
     """Of all the primaries that hold Tidewire's data. Each figure is that of the worst."""
 
-    servers: Sequence[Primary]
+    servers: Sequence[Server]
 
     @property
     def version(self) -> str:
@@ -56,9 +55,6 @@ class Health:
     def too_full_for(self) -> list[str]:
         """The priorities whose creates are being refused."""
         return [priority for priority, share in MEMORY_SHARES.items() if self.memory_share >= share]
-
-
-Server = Health  # TRANSITIONAL
 
 
 def _nodes(store: Store) -> list[Node]:

@@ -70,7 +70,6 @@ TEMPLATES = {
     "meter_days": "meter-days",  # zset "day:tenant" -> day, for each such set
     "spent_usd": "spent-usd:{day}:{account}",  # string: nanodollars that day; 2 days
     "group_limit": "group-limit:{tenant}:{name}",  # hash: usd and spent; until cleared
-    "group_reserved": "group-reserved:{tenant}",  # hash group -> nanodollars; each goes at zero
     "tickets": "tickets:{owner}",  # hash id -> what a create on another shard is about to reserve; 30 seconds
     "ticket_times": "ticket-times:{owner}",  # zset id -> when its ticket lapses; with it
     "parked_customers": "parked-customers:{tenant}",  # set of the customers that have a `parked` key

@@ -38,16 +38,16 @@ class Page(NamedTuple):
         return loads(b"[%b]" % b",".join(events[1:-1] for _, _, events in rows)), rows[-1][1]
 
 
-async def append(where: Shard | Store, frames: Iterable[Frame]) -> set[bytes]:
+async def append(shard: Shard, frames: Iterable[Frame]) -> set[bytes]:
     """Log and publish frames. Returns the tokens whose claim is gone, or whose log has lost frames."""
     fields = cast(Iterable[bytes | int], chain.from_iterable(frames))
-    return set(await where.run("append", {}, *fields, link=where.frame_link))
+    return set(await shard.run("append", {}, *fields, link=shard.frame_link))
 
 
-async def read(where: Shard | Store, wanted: Iterable[tuple[str, bytes]]) -> list[Page]:
+async def read(shard: Shard, wanted: Iterable[tuple[str, bytes]]) -> list[Page]:
     """A page after each (id, cursor), for as many of the first ones as fit one reply."""
     flat = [part for id, cursor in wanted for part in (id.encode(), cursor)]
-    pages = await where.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=where.bulk_link)
+    pages = await shard.run("read", {"page_bytes": PAGE_BYTES}, *flat, link=shard.bulk_link)
     return [Page(PageKind(kind), entries, bool(more), bool(needed)) for kind, entries, more, needed in pages]
 
 

@@ -17,7 +17,6 @@ from tidewire_core.service.settings import Settings
 from tidewire_core.store import library
 from tidewire_core.store.keys import Keys, cluster_keys
 from tidewire_core.store.redis.cluster import Cluster, is_cluster_url
-from tidewire_core.store.redis.endpoint import Endpoint
 from tidewire_core.store.redis.link import Link
 from tidewire_core.store.redis.node import Duty, Server
 from tidewire_core.store.redis.topology import Caller, SingleRedis, Topology
@@ -109,15 +108,6 @@ class Store:
         else:
             self.topology = SingleRedis(url, prepare)
         self.shards = [Shard(n, keys, self.topology, code.name, on_offers) for n, keys in enumerate(all_keys)]
-        # TRANSITIONAL
-        first = self.shards[0]
-        self.endpoint = Endpoint("redis://" if sharded else url)
-        self.keys, self.run, self.link = first.keys, first.run, first.link
-        self.prompt_link, self.frame_link, self.bulk_link = (
-            first.prompt_link,
-            first.frame_link,
-            first.bulk_link,
-        )
 
     def shard_of(self, id: str) -> Shard:
         """The shard that holds a generation. The first character after `gen_` says which."""

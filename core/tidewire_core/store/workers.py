@@ -37,26 +37,25 @@ class Swept(NamedTuple):
 
 
 async def heartbeat(
-    shard: Shard | Store,
+    shard: Shard,
     worker: str,
     capacity: Capacity,
     held: Mapping[bytes, str],
-    running: Load | None = None,
+    running: Load,
 ) -> Renewal:
     """Advertise a worker's slots to a shard, and renew its leases there. `held` gives each token's id."""
-    shard = shard.shards[0] if isinstance(shard, Store) else shard  # TRANSITIONAL
     params = {
         "worker": worker,
         "fields": dataclasses.asdict(capacity),
-        "held": running.interactive + running.background if running else len(held),
-        "running": running and running._asdict(),
+        "held": running.interactive + running.background,
+        "running": running._asdict(),
     }
     pairs = [part for token, id in held.items() for part in (id.encode(), token)]
     lost, cancelled, has_routing = await shard.run("heartbeat", params, *pairs, link=shard.lease_link)
     return Renewal(lost, [id.decode() for id in cancelled], bool(has_routing))
 
 
-async def publish_routing(shard: Shard | Store, routing: Mapping[str, Sequence[str]]) -> None:
+async def publish_routing(shard: Shard, routing: Mapping[str, Sequence[str]]) -> None:
     """Name each tenant's credentials, in order of preference. The tenant `*` stands for any other."""
     lists = {tenant: list(names) for tenant, names in routing.items() if names}
     await shard.run("publish_routing", {"routing": lists})

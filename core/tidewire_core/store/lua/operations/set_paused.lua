@@ -1,4 +1,5 @@
--- Pause or resume the queue. In: priorities, paused.
+-- Pause or resume the queue. Its caller can't send Celery messages, so admission is left to the next sweep.
+-- In: priorities, paused.
 
 define('set_paused', function(p)
   for _, priority in ipairs(p.priorities) do
@@ -9,5 +10,4 @@ define('set_paused', function(p)
       call('HDEL', K.queue_pauses(), priority)
     end
   end
-  admit()
 end)
