@@ -1,7 +1,25 @@
 # Prometheus alert rules. Every process reports the queues of the whole fleet, hence max().
+# docs/how-to/runbook.md has an entry for each alert.
 groups:
   - name: tidewire
     rules:
+      # A process that is down reports nothing, so these three look for metrics that are missing.
+      - alert: TidewireIsDown
+        expr: absent(tidewire_redis_up)
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "No Tidewire process reports metrics: all are down, or none is scraped." }
+      # The API and the broadcaster both report viewers, and only the broadcaster reports sockets.
+      - alert: TidewireNoApi
+        expr: absent(tidewire_viewers unless tidewire_sockets unless tidewire_slots) and on () count(tidewire_redis_up)
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "No API process is up, so nothing can be created or fetched." }
+      - alert: TidewireNoBroadcaster
+        expr: absent(tidewire_sockets) and on () count(tidewire_redis_up)
+        for: 1m
+        labels: { severity: page }
+        annotations: { summary: "No broadcaster is up, so WebSocket viewers get nothing." }
       - alert: TidewireRedisDown
         expr: min(tidewire_redis_up) == 0
         for: 30s

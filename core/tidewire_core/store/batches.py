@@ -39,7 +39,7 @@ async def take_due(
     if not (taken := await shard.run("take_batch", params)):
         return None
     tag, fields, now_ms, paused = taken
-    progress = {name: value.decode() for name, value in as_dict(fields).items()}
+    progress = {name: value.decode() for name, value in as_dict(fields).items() if name != "owner"}
     headers, _, upstream = progress.pop("headers").partition("\n")
     return BatchLease(
         shard,

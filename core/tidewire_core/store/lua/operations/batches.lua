@@ -78,7 +78,7 @@ define('split_batch', function(p, args)
       add_member(p.new_tag, g)
     end
   end
-  open_batch(p.new_tag, call('HGET', K.batch(p.tag), 'headers'))
+  if call('EXISTS', K.members(p.new_tag)) == 1 then open_batch(p.new_tag, call('HGET', K.batch(p.tag), 'headers')) end
 end)
 
 -- Settle a member that ended while its batch ran, metering it once. In: tag, id, charges (or none).
