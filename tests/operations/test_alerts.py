@@ -6,13 +6,13 @@ import subprocess
 
 import yaml
 
-from tests.harness.processes import ROOT, need
+from tests.harness.processes import ROOT, program
 
 DEPLOY = ROOT / "deploy"
 
 
 def promtool(*arguments):
-    done = subprocess.run([need("promtool"), *arguments], capture_output=True, text=True)
+    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -1,5 +1,6 @@
 """What follows when a batch, or one of its members, ends."""
 
+import json
 import uuid
 
 import pytest
@@ -70,3 +71,11 @@ async def test_a_cancelled_member_holds_its_reservation_until_its_result_is_mete
     usage, (billed,) = await api.ok("GET", f"/v1/usage?customer={customer}"), await api.upstream(member)
     assert usage["output_tokens"] == billed["usage"]["output_tokens"] and usage["cost_usd"] > 0
     assert (await api.post("/v1/generations", json=again)).is_success
+
+
+async def test_a_member_that_follows_another_generation_is_sent_with_its_turns(api):
+    first = await api.run(request(text="High at six."), keep_request=True)
+    second = await api.run(priority="batch", follows=first["id"])
+    (seen,) = await api.upstream(second)
+    assert [turn["role"] for turn in json.loads(seen["body"])["messages"]] == ["user", "assistant", "user"]
+    assert second["status"] == "completed" and "High at six." in seen["body"]

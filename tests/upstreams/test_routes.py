@@ -14,7 +14,11 @@ from tests.harness.viewers import watch
 API_KEYS = {"acme": KEY, "other": OTHER_KEY} | {
     tenant: f"key-of-{tenant}-0123456789abcdef0123456789" for tenant in ("cloudy", "local", "nobody")
 }
-UPSTREAM_KEYS = {"MAIN_KEY": "made-up-key-main01", "OWN_KEY": "made-up-key-own002", "SPARE_KEY": "made-up-key-spare3"}
+UPSTREAM_KEYS = {
+    "MAIN_KEY": "made-up-key-main01",
+    "OWN_KEY": "made-up-key-own002",
+    "SPARE_KEY": "made-up-key-spare3",
+}
 FILE = """
 [upstreams]
 main = { type = "anthropic", url = "URL", key_env = "MAIN_KEY", headers = { anthropic-workspace-id = "w1" } }
@@ -75,7 +79,9 @@ async def test_a_tenant_falls_back_along_its_own_list_with_each_upstreams_model_
 async def test_a_tenant_with_no_list_is_refused_and_so_is_a_batch_with_nowhere_to_go(tenants):
     refused = await tenants["nobody"].post("/v1/generations", json={"request": request()})
     assert refused.status_code == 403 and "nobody has no upstream" in refused.text
-    refused = await tenants["cloudy"].post("/v1/generations", json={"request": request(), "priority": "batch"})
+    refused = await tenants["cloudy"].post(
+        "/v1/generations", json={"request": request(), "priority": "batch"}
+    )
     assert refused.status_code == 400 and "batches" in refused.text
 
 
@@ -107,7 +113,9 @@ async def test_a_request_that_cannot_be_translated_skips_the_last_resort(tenants
 
 
 async def test_the_last_resort_never_goes_on_with_text_that_claude_began(tenants):
-    done = await tenants["acme"].run(request(faults=[{"kind": "cut", "after_deltas": 3}]), on_interrupt="continue")
+    done = await tenants["acme"].run(
+        request(faults=[{"kind": "cut", "after_deltas": 3}]), on_interrupt="continue"
+    )
     assert (done["status"], upstreams_of(done)) == ("completed", ["main", "main"])
 
 
@@ -115,7 +123,9 @@ async def test_one_credentials_cool_down_does_not_hold_another(tenants):
     model = f"claude-{uuid.uuid4().hex}"
     limited = request(model=model, faults=[{"status": 429, "headers": {"retry-after": "300"}}])
     held = await tenants["other"].create(limited, priority="background")
-    await tenants["other"].until(held, lambda now: now["attempts"] and now["attempts"][0]["outcome"] == "failed")
+    await tenants["other"].until(
+        held, lambda now: now["attempts"] and now["attempts"][0]["outcome"] == "failed"
+    )
     waiting = await tenants["other"].create(request(model=model), priority="background")
     assert upstreams_of(await tenants["acme"].run(request(model=model), priority="background")) == ["main"]
     assert await tenants["other"].upstream(waiting) == []
@@ -144,7 +154,7 @@ def sdk(system, tenant):
 async def test_tokens_are_counted_by_the_tenants_upstream(clouds, tenants, tenant, faults, path):
     body = request(faults=faults)
     async with sdk(clouds, tenant) as client:
-        counted = await client.messages.count_tokens(
+        counted = await client.beta.messages.count_tokens(
             model=NEW_MODEL, messages=body["messages"], extra_body={"simulate": body["simulate"]}
         )
     assert counted.input_tokens > 0
