@@ -6,7 +6,8 @@ from tidewire_core.store import batches, ending, pausing, records
 
 
 async def take(store, lease_ms=60_000):
-    limits = {"gather_s": 0, "most_members": 10, "most_bytes": 1000, "lease_ms": lease_ms}
+    # With no wait at all, a member made in this same millisecond would be too new.
+    limits = {"gather_s": -1, "most_members": 10, "most_bytes": 1000, "lease_ms": lease_ms}
     return await batches.take_due(store.shards[0], **limits)
 
 
