@@ -53,6 +53,8 @@ async def fill(url, size):
             lambda: database.read(lambda sql: sql.scalar(text("SELECT count(*) FROM generations")))
         )
     await database.write(lambda sql: (sql.execute(_COPIES, {"size": size}), sql.execute(_COUNTS)), 600)
+    if database.kind == "postgresql":  # autovacuum would have done this as the rows came
+        await database.read(lambda sql: sql.execute(text("VACUUM ANALYZE")), 600)
     database.close()
 
 

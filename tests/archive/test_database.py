@@ -1,8 +1,10 @@
 """The schema, and how trouble with the database reaches a caller."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import stat
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -11,6 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, insert, select, text
 
 from tests.harness.postgres import Postgres
+from tests.harness.processes import eventually
 from tidewire.errors import SetupError, Unavailable
 from tidewire_core.archive import schema, tables
 from tidewire_core.archive.database import Database
@@ -85,6 +88,30 @@ async def test_a_frozen_or_dead_server_is_unavailable_until_it_is_back(tmp_path)
             start()
             postgres.wait_ready()
             assert await database.read(count_trees, 30) == 0
+
+
+async def test_a_writer_that_freezes_in_the_middle_of_a_batch_loses_its_lock(postgres):
+    url, frozen, thawed = postgres.new_database(), threading.Event(), threading.Event()
+
+    def freeze_in_a_pipeline(sql):
+        driver = sql.connection.driver_connection
+        with driver.pipeline():
+            driver.execute("INSERT INTO trees VALUES ('lost', 0, 0) RETURNING root").fetchall()
+            frozen.set()
+            thawed.wait()
+
+    async def another_can_write():
+        with contextlib.suppress(Unavailable):
+            return await database_at(url).write(count_trees, 0.5) == 0
+
+    stuck = asyncio.create_task(database_at(url).write(freeze_in_a_pipeline, 60))
+    try:
+        await eventually(frozen.is_set)
+        await eventually(another_can_write)
+    finally:
+        thawed.set()
+        await asyncio.gather(stuck, return_exceptions=True)
+    assert await database_at(url).read(count_trees) == 0
 
 
 async def test_a_sqlite_file_is_private_and_a_bad_url_is_named(tmp_path):

@@ -1,6 +1,7 @@
 """The reader gives the same answers at each step of the move, and every race with it has one outcome."""
 
 import asyncio
+import dataclasses
 import itertools
 import random
 
@@ -13,7 +14,7 @@ from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.generation.lifecycle import STATUSES
 from tidewire_core.service.tokens import mark_of
 from tidewire_core.store import archiving, ending, records, revocations, webhooks
-from tidewire_core.store.creating import Idempotency, KeyReused, Parent
+from tidewire_core.store.creating import Idempotency, KeyReused, Parent, Seed
 from tidewire_core.store.overview import overview
 
 # What Redis keeps however much has been moved.
@@ -376,3 +377,15 @@ async def test_revocations_come_back_to_a_wiped_redis(ours):
     ours.wipe_redis()
     await ours.copy()
     assert await revocations.made_after(ours.shard, 0) == [revoked]
+
+
+async def test_large_results_and_requests_come_back_byte_for_byte(ours):
+    data = random.Random(1).randbytes(3_000_000)
+    new = dataclasses.replace(new_generation(priority="batch"), prompt=data, seed=Seed(b"\n" + data, {}, []))
+    ids = [(await ours.generations.create(new)).id for _ in range(2)]
+    for id in ids:
+        await ending.cancel(ours.store, id)
+    assert len((await ours.take()).ended) == 1
+    await ours.move()
+    assert await ours.generations.fetch_prompts(ids) == [data, data]
+    assert (await ours.generations.fetch(ids[0])).fields["state"] == b"\n" + data

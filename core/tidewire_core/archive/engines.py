@@ -21,14 +21,24 @@ _POSTGRESQL_DEFAULTS = {
     "tcp_user_timeout": "10000",
 }
 
-# Any number would do for the lock; this one spells "tidewire". The idle limit takes the lock away from
-# a process that has frozen. Redis lets go of what has been committed, so a commit must reach the disk.
+_WRITE_LOCK = int.from_bytes(b"tidewire")  # any number would do
+
+# A process that freezes or vanishes while it has the lock would stop all archiving, so the next writer ends
+# its session. The server's own idle limit wouldn't do, since it never fires in the middle of a pipeline.
+_END_SILENT_WRITER = f"""
+    SELECT count(pg_terminate_backend(pid)) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+        AND classid = {_WRITE_LOCK >> 32} AND objid = {_WRITE_LOCK & 0xFFFFFFFF}
+        AND wait_event_type = 'Client' AND state_change < now() - interval '3 seconds'
+"""
+
+# Redis lets go of what has been committed, so a commit must reach the disk.
 _POSTGRESQL_BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{_LOCK_WAIT_S}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{_LOCK_WAIT_S}s';
     SET LOCAL synchronous_commit = on;
-    SELECT pg_advisory_xact_lock({int.from_bytes(b"tidewire")})
+    SELECT CASE WHEN NOT pg_try_advisory_xact_lock({_WRITE_LOCK}) THEN ({_END_SILENT_WRITER}) END;
+    SELECT pg_advisory_xact_lock({_WRITE_LOCK})
 """
 
 

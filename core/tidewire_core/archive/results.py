@@ -1,12 +1,12 @@
-"""The archived generations. Each read is one statement, of a bounded number of rows."""
+"""The archived generations. Each statement reads a bounded number of rows."""
 
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import Executable, Row, func, literal, or_, select, union_all
+from sqlalchemy import Executable, Row, bindparam, case, func, literal, or_, select, union_all
 
 from tidewire_core.archive import revocations, writing
 from tidewire_core.archive.database import Database
@@ -17,10 +17,11 @@ from tidewire_core.store.idempotency import KeyUse
 from tidewire_core.store.queries import Listed, Place, TreeLink
 from tidewire_core.store.revocations import Revocation
 
+_SMALL_BYTES = 256 * 1024
+_NO_LATER = 2**62  # than any order
 _UPKEEP_TIMEOUT_S = 60  # no caller waits for the archiver
 
 _g = generations.c
-_with_trees = generations.outerjoin(trees, _g.tree == trees.c.root)
 
 
 class Life(NamedTuple):
@@ -52,13 +53,15 @@ class Archive:
         return {id: prompt for id, (_, prompt) in (await self._column("prompt", ids)).items()}
 
     async def _column(self, name: str, ids: Sequence[str]) -> dict[str, Stored]:
-        query = (
-            select(_g.id, _g.tree, func.coalesce(_g.expires_ms, trees.c.expires_ms), _g[name])
-            .select_from(_with_trees)
-            .where(_g.id.in_(ids), _g[name].is_not(None))
-        )
-        rows = await self._rows(query)
-        return {id: Stored(Life(tree, expires_ms), value) for id, tree, expires_ms, value in rows}
+        """Large values are read one by one, so that many of them can't make a single read time out."""
+        found = {}
+        for id, tree, expires_ms, value in await self._rows(_values_query(name), ids=ids):
+            if value is None:
+                large = await self._rows(select(_g[name]).where(_g.id == id))
+                value = large[0][0] if large else None
+            if value is not None:
+                found[id] = Stored(Life(tree, expires_ms), value)
+        return found
 
     async def place(self, id: str) -> Place | None:
         """That of a deleted generation too."""
@@ -76,18 +79,13 @@ class Archive:
         since: int | None = None,
     ) -> list[Listed]:
         """Newest first; or with `since`, oldest first from that order on."""
-        unexpired = or_(_g.expires_ms.is_(None), _g.expires_ms > int(time.time() * 1000))
-        conditions = [_g.tenant == tenant, unexpired, *(_g[name] == value for name, value in filters.items())]
-        if before is not None:
-            conditions.append(_g.order < before)
-        if since is not None:
-            conditions.append(_g.order >= since)
         newest_first = since is None
-        # One page for each status, since only then can an index give the rows in order.
-        page = select(_g.id, _g.order).order_by(_g.order.desc() if newest_first else _g.order).limit(most)
-        pages = (page.where(_g.status == status, *conditions).subquery().select() for status in statuses)
-        found = [Listed(*row) for row in await self._rows(union_all(*pages))]
-        return sorted(found, key=lambda listed: listed.order, reverse=newest_first)[:most]
+        query = _list_query(tuple(statuses), tuple(filters), newest_first)
+        bounds = {"since": since or 0, "before": _NO_LATER if before is None else min(before, _NO_LATER)}
+        now_ms = int(time.time() * 1000)
+        rows = await self._rows(query, tenant=tenant, now_ms=now_ms, most=most, **bounds, **filters)
+        found = sorted((Listed(*row) for row in rows), key=lambda listed: listed.order, reverse=newest_first)
+        return found[:most]
 
     async def count_group(self, tenant: str, group: str, *, without: Sequence[str]) -> Counter[str]:
         """It is one statement, so the counts and the rows to leave out are of the same instant."""
@@ -142,5 +140,33 @@ class Archive:
     async def saved_revocations(self, after_mark: str, most: int) -> list[Revocation]:
         return await self.database.read(partial(revocations.page, after_mark=after_mark, most=most))
 
-    async def _rows(self, query: Executable) -> Sequence[Row[*tuple[Any, ...]]]:
-        return await self.database.read(lambda connection: connection.execute(query).all())
+    async def _rows(self, query: Executable, **values: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        return await self.database.read(lambda connection: connection.execute(query, values).all())
+
+
+# Building one of these two statements takes longer than running it, so each form is built once.
+
+
+@cache
+def _values_query(name: str) -> Executable:
+    """A column of some rows, with null in place of a large value."""
+    if_small = case((func.length(_g[name]) <= _SMALL_BYTES, _g[name]))
+    return (
+        select(_g.id, _g.tree, func.coalesce(_g.expires_ms, trees.c.expires_ms), if_small)
+        .outerjoin(trees, _g.tree == trees.c.root)
+        .where(_g.id.in_(bindparam("ids", expanding=True)), _g[name].is_not(None))
+    )
+
+
+@cache
+def _list_query(statuses: tuple[str, ...], scopes: tuple[str, ...], newest_first: bool) -> Executable:
+    """One page for each status, since only then can an index give the rows in order."""
+    page = (
+        select(_g.id, _g.order)
+        .where(*(_g[name] == bindparam(name) for name in ("tenant", *scopes)))
+        .where(_g.order >= bindparam("since"), _g.order < bindparam("before"))
+        .where(or_(_g.expires_ms.is_(None), _g.expires_ms > bindparam("now_ms")))
+        .order_by(_g.order.desc() if newest_first else _g.order)
+        .limit(bindparam("most"))
+    )
+    return union_all(*(page.where(_g.status == status).subquery().select() for status in statuses))

@@ -18,9 +18,7 @@ def prepare(connection: Connection, prefix: str) -> str:
     """Returns the database's identity, which it was given when its tables were created."""
     engines.configure(connection)
     if _revision(connection) < REVISION:
-        engines.begin_writing(connection)
         _upgrade(connection, prefix)
-        connection.commit()
     identity, owner = connection.execute(select(deployment.c.identity, deployment.c.prefix)).one()
     if owner != prefix:
         raise SetupError(
@@ -53,4 +51,6 @@ def _upgrade(connection: Connection, prefix: str) -> None:
     config = Config(attributes={"connection": connection, "prefix": prefix, "version_table": VERSION_TABLE})
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    engines.begin_writing(connection)
     command.upgrade(config, "head")
+    connection.commit()
