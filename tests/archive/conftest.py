@@ -5,7 +5,7 @@ import pytest
 
 from tests.archive.moving import Deployment
 from tests.harness.postgres import Postgres
-from tests.harness.processes import Redis
+from tests.store.conftest import redis_server as redis_server
 
 _files = itertools.count()
 
@@ -23,13 +23,6 @@ def new_database(request, tmp_path_factory):
         return request.getfixturevalue("postgres").new_database
     folder = tmp_path_factory.mktemp("sqlite")
     return lambda: f"sqlite:///{folder}/{next(_files)}.db"
-
-
-@pytest.fixture(scope="package")
-def redis_server(tmp_path_factory):
-    server = Redis(tmp_path_factory.mktemp("redis"), "--appendfsync", "no")
-    yield server.wait_ready()
-    server.kill()
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ from itertools import combinations
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, and_
 
+from tidewire_core.store.meter import COUNTS
+
 metadata = MetaData()
 
 # Names are compared byte by byte, as Redis and SQLite compare them.
@@ -88,24 +90,6 @@ revocations = Table(
     Index("revocations_by_cutoff", "cutoff"),
 )
 
-USAGE_COUNTS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_creation_input_tokens",
-    "cache_read_input_tokens",
-    "cache_creation_1h_input_tokens",
-    "web_search_requests",
-    "web_fetch_requests",
-    "estimated_tokens",
-    "batch_tokens",
-    "unpriced_tokens",
-    "attempts",
-    "nanodollars",
-    "failures",
-    "first_tokens",
-    "first_token_ms",
-)
-
 # Past days' usage. `usage.py` explains the key.
 usage = Table(
     "usage",
@@ -119,7 +103,7 @@ usage = Table(
     Column("customer", Name, nullable=False),
     Column("group_name", Name, nullable=False),
     Column("model", Name, nullable=False),
-    *(Column(name, BigInteger, nullable=False, server_default="0") for name in USAGE_COUNTS),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in COUNTS),
     Index("usage_by_day", "day"),
     sqlite_with_rowid=False,
 )
