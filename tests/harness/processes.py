@@ -135,7 +135,8 @@ class Redis(Process):
     def __init__(self, folder, *flags, name="redis"):
         port, self.data = free_port(), folder / name
         self.data.mkdir()
-        server = os.environ.get("TEST_REDIS_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
+        installed = shutil.which("redis-server") or shutil.which("valkey-server")
+        server = os.environ.get("TEST_REDIS_SERVER", installed)
         durable = [
             "--appendonly",
             "yes",

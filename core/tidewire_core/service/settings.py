@@ -66,7 +66,7 @@ HeaderValue = Annotated[str, Field(pattern=r"^[!-~]*$")]
 
 
 class Settings(BaseSettings):
-    """`docs/settings.md` explains each of these."""
+    """`docs/reference/settings.md` explains each of these."""
 
     model_config = SettingsConfigDict(
         env_prefix="TIDEWIRE_",
