@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.harness.system import request
 from tidewire_worker.upstreams.failures import of_error, of_response
 
 WORDS = "The prompt is too long."
@@ -75,3 +76,17 @@ def test_details_and_the_wait_are_kept():
 
 def test_an_error_with_no_known_field_is_shown_whole():
     assert of_response(400, {}, b'{"fault": "No."}').message == '{"fault":"No."}'
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        {"faults": [{"status": 400, "body": json.dumps({"message": WORDS})}]},
+        {"faults": [{"status": 500, "body": json.dumps({"error": {"code": 400, "message": WORDS}})}]},
+        {"sse": f"event: error\ndata: {json.dumps({'error': WORDS})}\n\n"},
+        {"sse": json.dumps({"detail": WORDS})},
+    ],
+)
+async def test_a_generation_fails_once_with_upstreams_own_words(api, script):
+    done = await api.run(request(**script))
+    assert (done["status"], done["error"]["message"], len(done["attempts"])) == ("failed", WORDS, 1)
