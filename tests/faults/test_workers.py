@@ -8,9 +8,8 @@ import pytest
 from tests.conftest import WITH_TOOLS
 from tests.harness.processes import eventually
 from tests.harness.system import request
-from tests.harness.tools import calls_made
+from tests.harness.tools import call, calls_made, results_in
 from tests.harness.viewers import watch
-from tests.system.test_tools import call, results_in
 
 TEXT = "The tide comes in, and the tide goes out again. " * 6
 STALL = {"kind": "stall", "after_deltas": 4}

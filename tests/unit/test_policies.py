@@ -6,15 +6,9 @@ from time import time
 import pytest
 
 from tidewire.errors import InvalidRequest
-from tidewire.protocol.events import block_delta, block_start, block_stop
-from tidewire.protocol.fold import Fold
-from tidewire.protocol.jsonio import RawObject
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.targets import check_webhook_url, is_public
-from tidewire_worker.generation.continuation import Continuation
 from tidewire_worker.upstreams import failures
-
-START = [{"type": "message_start", "message": {"content": []}}, block_start(0, {"type": "text", "text": ""})]
 
 
 @pytest.mark.parametrize(
@@ -38,59 +32,6 @@ def test_the_wait_comes_from_retry_after_ms_and_then_retry_after():
     assert wait({"retry-after-ms": "soon", "retry-after": "9"}) == 9
     assert 90 < wait({"retry-after": formatdate(time() + 100, usegmt=True)}) <= 100
     assert wait({"retry-after": "inf"}) is wait({"retry-after": "-1"}) is None
-
-
-def continued(model, before, pieces, **extra):
-    fold = Fold([*START, block_delta(0, "text_delta", before)])
-    continuation, request = Continuation(fold.drafts[0]), RawObject('{"max_tokens": 99, "messages": [1]}')
-    for name, value in extra.items():
-        request.set(name, value)
-    continuation.ask(request, model)
-    for event in [*START, *(block_delta(0, "text_delta", piece) for piece in pieces), block_stop(0)]:
-        for rewritten in continuation.rewrite(event):
-            fold.apply(rewritten)
-    return request.values["messages"][-1]["role"], fold.text
-
-
-@pytest.mark.parametrize(
-    ("model", "role"),
-    [
-        *(
-            (m, "assistant")
-            for m in (
-                "claude-haiku-4-5",
-                "claude-opus-4-1-20250805",
-                "claude-sonnet-4-20250514",
-                "claude-3-haiku-20240307",
-            )
-        ),
-        *(
-            (m, "user")
-            for m in ("claude-sonnet-4-6", "claude-opus-4-10", "claude-haiku-5-5", "my-gateway-alias")
-        ),
-    ],
-)
-def test_only_models_up_to_4_5_are_prefilled(model, role):
-    assert continued(model, "a", ["b"])[0] == role
-    assert continued(model, "a", ["b"], thinking={"type": "enabled"})[0] == "user"
-
-
-@pytest.mark.parametrize(
-    ("model", "before", "pieces", "joined"),
-    [
-        ("claude-haiku-4-5", "one ", [" two"], "one two"),
-        ("claude-haiku-4-5", "one\n", ["\n", "\n", "two"], "one\n\ntwo"),
-        ("claude-haiku-4-5", "one\n\n", [" two"], "one\n\ntwo"),
-        ("claude-haiku-4-5", "one", [" two"], "one two"),
-        ("claude-opus-5", "one tw", ["one", " t", "wo"], "one two"),
-        ("claude-opus-5", "one", ["one", " ", "two"], "one two"),
-        ("claude-opus-5", "one ", ["one", " ", "two"], "one two"),
-        ("claude-opus-5", "one ", ["on", "ly"], "one only"),
-        ("claude-opus-5", "one ", ["on"], "one on"),
-    ],
-)
-def test_the_join_loses_and_doubles_nothing_whether_or_not_the_model_repeats(model, before, pieces, joined):
-    assert continued(model, before, pieces)[1] == joined
 
 
 @pytest.mark.parametrize(

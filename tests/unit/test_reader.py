@@ -2,11 +2,11 @@
 
 import json
 import random
-from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.unit.reading import feed, read
 from tests.unit.strategies import cuts, messages
 from tidewire.protocol.fold import Fold
 from tidewire_api.ai_sdk import UiStream
@@ -15,25 +15,6 @@ from tidewire_core.generation.history import history
 from tidewire_core.generation.recovery import Failure, Policy, Retry, recover
 from tidewire_core.generation.state import State
 from tidewire_core.generation.views import text_events
-from tidewire_worker.generation.continuation import Continuation
-from tidewire_worker.generation.reader import Reader
-
-
-def ignore(*_, **__):
-    pass
-
-
-def feed(state, chunks):
-    box, body = SimpleNamespace(state=state, push=ignore, save_soon=ignore), SimpleNamespace(doze=ignore)
-    continuation = state.unfinished and Continuation(state.unfinished)
-    reader = Reader(box, state.begin_attempt("m", "primary"), body, 10**9, continuation, ignore)
-    any(reader.feed(chunk) for chunk in chunks if chunk)
-
-
-def read(chunks):
-    feed(state := State(), chunks)
-    assert Fold(state.pending).messages == state.fold.messages
-    return state.fold.messages
 
 
 @given(messages(), st.data())
