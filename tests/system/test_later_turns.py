@@ -137,10 +137,9 @@ async def test_a_retry_after_the_limit_on_turns_has_as_many_again(api):
 
 
 async def test_calls_that_share_an_id_each_have_their_own_identity(api, receiver):
-    city = uuid.uuid4().hex
-    turns = [[{**call("weather", city=city), "id": "orders:0"}]] * 2
-    await api.run(request(tools=turns), run_tools=["weather"])
-    ids = [each.headers["webhook-id"] for each in receiver.requests if city.encode() in each.body]
+    turns = [[{**call("weather", city="Brest"), "id": "orders:0"}]] * 2
+    done = await api.run(request(tools=turns), run_tools=["weather"])
+    ids = [entry["id"] for entry in receiver.about(done)]
     assert len(ids) == len(set(ids)) == 2
 
 

@@ -47,17 +47,18 @@ def an_input(chance, previous):
     return prompt_of(content if chance.random() < 0.8 else f"Question {next(ids)}")
 
 
-def a_message(chance, sent):
-    """What a model might answer to the messages that it was `sent`."""
+def open_server_calls(sent):
     blocks = [
         block for message in sent if isinstance(message["content"], list) for block in message["content"]
     ]
     with_result = {block.get("tool_use_id") for block in blocks}
-    content = [
-        {"type": "web_search_tool_result", "tool_use_id": block["id"], "content": []}
-        for block in blocks
-        if block["type"] == "server_tool_use" and block["id"] not in with_result
-    ]
+    return [b["id"] for b in blocks if b["type"] == "server_tool_use" and b["id"] not in with_result]
+
+
+def a_message(chance, sent):
+    """What a model might answer to the messages that it was `sent`."""
+    results = open_server_calls(sent)
+    content = [{"type": "web_search_tool_result", "tool_use_id": id, "content": []} for id in results]
 
     def call(kind="tool_use"):
         return {"type": kind, "id": f"id_{next(ids)}", "name": "f", "input": chance.choice([{"n": 1}, {}])}
@@ -122,7 +123,7 @@ def messages_text(request):
 
 
 def test_each_request_of_a_conversation_is_valid_and_begins_with_the_one_before():
-    for seed in range(150):
+    for seed in range(2500):
         chance, turns, before = random.Random(seed), [], b""
         for _ in range(8):
             prompt = an_input(chance, turns[-1] if turns else None)
@@ -130,7 +131,8 @@ def test_each_request_of_a_conversation_is_valid_and_begins_with_the_one_before(
                 turns[chance.randrange(len(turns))], before = None, b""
             request = assembled(turns, prompt)
             assert messages_text(request).startswith(before), seed
-            before = messages_text(request)
+            # A server call that is still open must be taken out again if its result never comes.
+            before = b"" if open_server_calls(loads(request)["messages"]) else messages_text(request)
             try:
                 turns.append(a_turn(chance, prompt, request))
             except Exception as error:

@@ -34,7 +34,6 @@ from tidewire_worker.runs import Runs
 from tidewire_worker.tools.toolbox import Toolbox
 from tidewire_worker.upstreams.errands import Errands
 from tidewire_worker.upstreams.router import Router
-from tidewire_worker.upstreams.upstream import Upstream
 from tidewire_worker.webhooks.delivery import Webhooks
 
 log = structlog.get_logger()
@@ -63,7 +62,7 @@ class Runtime:
         routing = self._services.router.routing
         self._heartbeat = Heartbeat(self._name, self._capacity, routing, self._runs, self._repairs)
         self._webhooks = Webhooks(store)
-        self._batches = BatchPump(store, Upstream(store.settings))
+        self._batches = BatchPump(store, self._services.router, self._services.generations)
         self._errands = Errands(store, self._services.router)
         self._hurry = asyncio.Event()
         self._claiming = 0

@@ -47,10 +47,10 @@ def prepare_commit(
     then: Sequel | None,
     overloads: Sequence[Overload] = (),
     *,
-    settings: Settings | None = None,
+    settings: Settings,
 ) -> Commit:
     """Take all that the state has yet to write. With no `then`, the claim is kept afterwards."""
-    for attempt in state.take_closed() if settings else ():
+    for attempt in state.take_closed():
         attempt.charges = [prices_of(settings).priced(charge, attempt.upstream) for charge in attempt.charges]
         report_attempt(claim.record, state, attempt, settings)
     if isinstance(then, Retry | Wait):

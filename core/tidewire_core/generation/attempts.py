@@ -141,19 +141,6 @@ class Attempt:
         if not tally.output_counted and ((written := tally.estimate_output(draft)) or cut_short):
             output = max(written, last.output_tokens)
             last = replace(last, output_tokens=output, estimated_tokens=last.estimated_tokens + output)
+        if self.first_token_at and self.started_at:
+            last = replace(last, first_token_ms=round((self.first_token_at - self.started_at) * 1000))
         self.outcome, self.ended_at, self.charges = outcome, now, [*earlier, last]
-
-    # Old forms, until their callers have moved.
-
-    def __contains__(self, name: str) -> bool:
-        return getattr(self, name) is not None
-
-    def __getitem__(self, name: str) -> object:
-        return getattr(self, name)
-
-    def items(self) -> object:
-        return self.shown(str).items()
-
-    def update(self, usage: Json, request_id: str | None) -> None:
-        self.batch, self.request_id = True, request_id
-        self.tally.report(usage, final=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tidewire.protocol.fold import without
 from tidewire.protocol.jsonio import Json, RawObject, dumps
-from tidewire_core.generation.history import THINKING, history
+from tidewire_core.generation.history import SERVER_CALLS, THINKING, history
 from tidewire_core.generation.state import State
 
 _ORPHAN_NOTE = "[The result of a tool call that is no longer open in this conversation follows.]"
@@ -41,27 +41,33 @@ class Branch:
         self._request = RawObject(prompt.decode())
         self._pieces: list[str] = []
         self._last: Turn | None = None  # Its history waits for the next input, which may answer its calls.
-        self._broken = False
+        self._broken = False  # whether a turn has been deleted
+        self._server_calls: set[str] = set()  # the ids of those that were made since
 
     def add(self, turn: Turn) -> None:
         if not _input_was_rejected(turn):
-            self.size += self._add_input(RawObject(turn.prompt.decode()), earlier=True)
+            self.size += self._add_input(RawObject(turn.prompt.decode()), turn)
             self._last = turn
 
     def skip_deleted(self) -> None:
         """Thinking is signed together with all that came before it, so from here on it is left out."""
-        self._add_history(set())
+        self._add_history(set(), goes_on=False)
         self._broken = True
 
     def request(self) -> bytes:
-        self._add_input(self._request, earlier=False)
+        self._add_input(self._request, None)
         self._request.set("messages", None, source=f"[{','.join(self._pieces)}]")
         return self._request.encode()
 
-    def _add_input(self, request: RawObject, *, earlier: bool) -> int:
+    def _add_input(self, request: RawObject, earlier: Turn | None) -> int:
+        """`earlier` is the turn that made this request, unless it is the new one."""
         given = request.values["messages"]
         answered = {str(block.get("tool_use_id")) for block in _opening_results(given)}
-        messages = _with_orphans_as_text(given, answered - self._add_history(answered))
+        # A server call can wait beside the caller's own calls. Only a message of results lets it finish.
+        goes_on = (
+            bool(answered) and _is_only_results(given) and (earlier is None or _finished_a_call(earlier))
+        )
+        messages = _with_orphans_as_text(given, answered - self._add_history(answered, goes_on=goes_on))
         if earlier:
             # A request may have only four cache marks, and each turn's were meant for its own request.
             messages = [_without_cache_marks(message) for message in messages]
@@ -70,7 +76,7 @@ class Branch:
         # The caller's own text is kept where it can be, since parsing may round a number.
         return self._append(request.source("messages") if messages == given else dumps(messages).decode())
 
-    def _add_history(self, answered: set[str]) -> set[str]:
+    def _add_history(self, answered: set[str], *, goes_on: bool) -> set[str]:
         """Returns the ids of the calls that it leaves for the next input to answer."""
         turn, self._last = self._last, None
         if turn is None:
@@ -81,13 +87,24 @@ class Branch:
         messages = history(
             state.fold.drafts,
             state.calls,
-            completed=bool(still_open) and still_open <= answered,
+            completed=goes_on and bool(still_open) and still_open == answered,
             answered=still_open & answered,
             resumption=state.resumption and enables_resumption(self._request.values),
             thinking_from=len(state.fold.drafts) if self._broken else state.thinking_from,
         )
+        if self._broken:
+            messages = [kept for message in messages if (kept := self._without_orphans(message))]
         self.size += self._append(dumps(messages).decode())
         return still_open
+
+    def _without_orphans(self, message: Json) -> Json | None:
+        """A server call's result can't stay if its call was in a deleted turn. None if nothing is left."""
+        blocks = message["content"]
+        self._server_calls.update(str(block.get("id")) for block in blocks if block["type"] in SERVER_CALLS)
+        content = [
+            b for b in blocks if not _is_server_result(b) or str(b["tool_use_id"]) in self._server_calls
+        ]
+        return {**message, "content": content} if content else None
 
     def _append(self, array: str) -> int:
         if items := array[1:-1].strip():
@@ -102,6 +119,22 @@ def _input_was_rejected(turn: Turn) -> bool:
     if turn.error["type"] == "invalid_request_error":
         return bool(_ABOUT_THE_INPUT.search(turn.error["message"]))
     return bool(turn.error["type"] == "request_too_large")
+
+
+def _is_server_result(block: Json) -> bool:
+    return "tool_use_id" in block and block["type"] != "tool_result"
+
+
+def _finished_a_call(turn: Turn) -> bool:
+    """Whether its answer holds the result of a server call that the turn before it made."""
+    blocks = [block for message in turn.state.history(completed=False) for block in message["content"]]
+    made = [block.get("id") for block in blocks]
+    return any(_is_server_result(block) and block["tool_use_id"] not in made for block in blocks)
+
+
+def _is_only_results(messages: list[Any]) -> bool:
+    kinds = [{block.get("type") == "tool_result" for block in _blocks(message)} for message in messages]
+    return all(each == {True} for each in kinds)
 
 
 def _blocks(message: Any) -> list[Json]:

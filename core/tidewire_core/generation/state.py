@@ -246,7 +246,7 @@ class State:
     def open_attempt(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
 
-    def begin_attempt(self, model: str, upstream: str, now: float = 0, *, batch: bool = False) -> Attempt:
+    def begin_attempt(self, model: str, upstream: str, now: float, *, batch: bool = False) -> Attempt:
         attempt = Attempt(
             model=model, upstream=upstream, turn=self.turns_finished, batch=batch, started_at=now
         )
@@ -259,7 +259,7 @@ class State:
     def close_attempt(
         self,
         outcome: Outcome,
-        now: float = 0,
+        now: float,
         error: Json | None = None,
         *,
         prompt_tokens: int = 0,

@@ -25,18 +25,3 @@ def total(charges: Sequence[Charge]) -> Json:
     if any(server_tools.values()):
         usage["server_tool_use"] = server_tools
     return usage
-
-
-# Old forms, until their callers have moved.
-
-
-def no_usage() -> Json:
-    return {}
-
-
-def report(counts: Json, reported: Json | None) -> None:
-    counts.update(reported or {})
-
-
-def charge(model: str, counts: Json) -> Charge:
-    return Charge(model, batch=True, **{name: counts.get(name, 0) for name in TOKEN_FIELDS})

@@ -47,8 +47,7 @@ async def _exchange(call: Call, attempt: Attempt, reader: Reader, window: Window
         if not await call.stream_to(body, reader.feed):
             reader.finish()
     except Failure as failure:
-        failure.message = call.without_secrets(failure.message)
-        raise
+        raise call.scrub(failure) from None
     finally:
         window.read_from(None)
         await response.aclose()

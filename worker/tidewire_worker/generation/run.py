@@ -13,7 +13,7 @@ from tidewire_worker import metrics
 from tidewire_worker.frames.hold import ClaimLost
 from tidewire_worker.frames.outbox import Outbox
 from tidewire_worker.frames.window import Window
-from tidewire_worker.generation.turns import Services, Turns, past_the_cap  # noqa: F401
+from tidewire_worker.generation.turns import Services, Turns
 
 log = structlog.get_logger()
 
