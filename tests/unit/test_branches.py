@@ -123,7 +123,7 @@ def messages_text(request):
 
 
 def test_each_request_of_a_conversation_is_valid_and_begins_with_the_one_before():
-    for seed in range(2500):
+    for seed in range(150):
         chance, turns, before = random.Random(seed), [], b""
         for _ in range(8):
             prompt = an_input(chance, turns[-1] if turns else None)

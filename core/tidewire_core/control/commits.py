@@ -1,7 +1,6 @@
 """Turn a generation's state into a commit."""
 
 import time
-from collections.abc import Sequence
 
 from tidewire.protocol.events import merge, paginate
 from tidewire_core.control.reports import report_attempt
@@ -12,7 +11,7 @@ from tidewire_core.generation.state import State
 from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.claims import Claim
-from tidewire_core.store.commits import Commit, Finish, Overload, Pause, Release
+from tidewire_core.store.commits import Commit, Finish, Pause, Release
 from tidewire_core.store.creating import Seed
 from tidewire_core.store.records import Record
 
@@ -45,7 +44,6 @@ def prepare_commit(
     claim: Claim,
     state: State,
     then: Sequel | None,
-    overloads: Sequence[Overload] = (),
     *,
     settings: Settings,
 ) -> Commit:
@@ -72,7 +70,6 @@ def prepare_commit(
         pages=pages,
         parts=state.take_parts(),
         charges=state.charges(),
-        overloads=overloads,
         then=_sequel(claim, state, then) if then else None,
     )
 

@@ -110,10 +110,13 @@ class Attempt:
         """As its tenant sees it."""
         times = {name: getattr(self, name) for name in ("started_at", "first_token_at", "ended_at")}
         cost_usd = dollars(total_cost(self.charges)) if self.outcome else None
+        counts = usage.total(self.charges_so_far())
+        if estimated := sum(charge.estimated_tokens for charge in self.charges):
+            counts["estimated_tokens"] = estimated
         return {
             **{name: getattr(self, name) for name in _SHOWN},
             **{name: None if time is None else write_time(time) for name, time in times.items()},
-            "usage": usage.total(self.charges_so_far()) | {"cost_usd": cost_usd},
+            "usage": counts | {"cost_usd": cost_usd},
         }
 
     def charges_so_far(self) -> list[Charge]:

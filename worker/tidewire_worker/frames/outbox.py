@@ -5,6 +5,7 @@ Reading never waits for Redis. While that is away, events gather in the state.
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from tidewire.protocol.events import merge, paginate
@@ -14,7 +15,7 @@ from tidewire_core.generation.recovery import Sequel
 from tidewire_core.generation.state import State
 from tidewire_core.service.settings import Settings
 from tidewire_core.store.claims import Claim
-from tidewire_core.store.commits import Commit, Committed, Overload
+from tidewire_core.store.commits import Allowance, Commit, Committed, Overload
 from tidewire_core.store.logs import Frame
 from tidewire_worker.frames.hold import ClaimLost, Hold
 
@@ -35,6 +36,7 @@ class Outbox:
         self._id = hold.claim.record.id.encode()
         self._order = hold.claim.record.order
         self._overloads: list[Overload] = []
+        self._allowances: list[Allowance] = []
         self._then: Sequel | None = None
         self._durable = False
         self._unsent: list[asyncio.Future[Committed]] = []  # those who wait for the next commit
@@ -55,6 +57,9 @@ class Outbox:
 
     def note_overload(self, overload: Overload) -> None:
         self._overloads.append(overload)
+
+    def note_allowance(self, allowance: Allowance) -> None:
+        self._allowances.append(allowance)
 
     async def save(self, then: Sequel | None = None, *, durable: bool = False) -> bool:
         """Store everything so far. Returns whether its budgets have room for more."""
@@ -89,8 +94,10 @@ class Outbox:
     def take_commit(self, settings: Settings) -> DueCommit:
         self.changed = False
         self._sent, self._unsent = self._sent + self._unsent, []
-        overloads, self._overloads = self._overloads, []
-        commit = prepare_commit(self.hold.claim, self.state, self._then, overloads, settings=settings)
+        commit = prepare_commit(self.hold.claim, self.state, self._then, settings=settings)
+        if self._overloads or self._allowances:
+            commit = replace(commit, overloads=self._overloads, allowances=self._allowances)
+            self._overloads, self._allowances = [], []
         return DueCommit(commit, self._durable)
 
     def stored(self, reply: Committed) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
-from tidewire_core.generation.attempts import Attempt
+import httpx
+
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.settings import Settings
 from tidewire_worker.frames.window import Window
@@ -14,7 +16,11 @@ from tidewire_worker.upstreams.call import Call
 
 
 async def stream_answer(
-    call: Call, attempt: Attempt, reader: Reader, window: Window, settings: Settings
+    call: Call,
+    reader: Reader,
+    window: Window,
+    settings: Settings,
+    on_headers: Callable[[httpx.Response], None],
 ) -> None:
     """Send the request and read a whole message into the state, or raise a Failure."""
     limit = asyncio.timeout(settings.attempt_timeout_s)
@@ -22,7 +28,7 @@ async def stream_answer(
     try:
         async with limit:
             watch.check()
-            await _exchange(call, attempt, reader, window)
+            await _exchange(call, reader, window, on_headers)
     except NETWORK_ERRORS as error:
         if reader.finish_if_stopped():
             return
@@ -37,10 +43,12 @@ async def stream_answer(
         watch.stop()
 
 
-async def _exchange(call: Call, attempt: Attempt, reader: Reader, window: Window) -> None:
+async def _exchange(
+    call: Call, reader: Reader, window: Window, on_headers: Callable[[httpx.Response], None]
+) -> None:
     response = await call.send()
     try:
-        attempt.status, attempt.request_id = response.status_code, call.request_id
+        on_headers(response)
         if response.status_code != 200:
             raise await call.failure_in(response)
         window.read_from(body := response.extensions["body"])

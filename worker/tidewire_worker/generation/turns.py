@@ -6,6 +6,8 @@ The next step depends only on the state, so a worker that takes a generation ove
 import time
 from dataclasses import dataclass, replace
 
+import httpx
+
 from tidewire.protocol.jsonio import RawObject, loads
 from tidewire_core.control.commits import policy_of
 from tidewire_core.control.generations import Generations
@@ -143,8 +145,15 @@ class Turns:
             await self._box.save(durable=True)
         else:
             self._window.save_soon()
+
+        def note_headers(response: httpx.Response) -> None:
+            attempt.status, attempt.request_id = response.status_code, call.request_id
+            if allowance := self._services.router.allowance_in(route, response.headers):
+                self._box.note_allowance(allowance)
+                self._window.save_soon()
+
         reader = Reader(state, attempt, self._window, self._room, continuation)
-        await stream_answer(call, attempt, reader, self._window, self._settings)
+        await stream_answer(call, reader, self._window, self._settings, note_headers)
 
     def _prepare(self) -> tuple[Call, Continuation | None, bool]:
         """The next request, what rewrites its events, and whether its answer could be continued in turn."""
