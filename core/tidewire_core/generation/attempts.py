@@ -145,5 +145,5 @@ class Attempt:
             output = max(written, last.output_tokens)
             last = replace(last, output_tokens=output, estimated_tokens=last.estimated_tokens + output)
         if self.first_token_at and self.started_at:
-            last = replace(last, first_token_ms=round((self.first_token_at - self.started_at) * 1000))
+            last = replace(last, first_token_ms=round(max(self.first_token_at - self.started_at, 0) * 1000))
         self.outcome, self.ended_at, self.charges = outcome, now, [*earlier, last]
