@@ -7,8 +7,31 @@ import anthropic
 import pytest
 
 from tests.harness.processes import eventually
-from tests.harness.system import request
+from tests.harness.system import System, request
 from tests.harness.viewers import watch
+
+
+@pytest.fixture(scope="module")
+def workerless(tmp_path_factory):
+    flags = ["--batch-seconds", "0.2"]
+    with System(tmp_path_factory.mktemp("batches"), batch_gather_s=0.1, simulator_flags=flags) as system:
+        yield system.start(workers=0, broadcasters=0)
+        assert system.crashes() == []
+
+
+@pytest.fixture
+async def idle(workerless):
+    """A system and its client, for a test that starts its own workers."""
+    async with workerless.client() as api:
+        yield workerless, api
+    for worker in workerless.workers:
+        worker.kill()
+
+
+def end_leases(system):
+    """Spare the test the seconds until a dead worker's batches lapse."""
+    client = system.redis.client
+    client.zadd("tidewire:batches", dict.fromkeys(client.zrange("tidewire:batches", 0, -1), 0))
 
 
 async def test_a_batch_member_ends_like_any_other(api, receiver):
@@ -42,8 +65,8 @@ async def test_errored_expired_paused_and_invalid_members_do_not_affect_the_rest
     assert outcomes == [retried, retried, ["completed"] * 2, ["failed"], ["failed"], ["completed"]]
 
 
-async def test_a_cancelled_member_is_metered_later_and_a_batch_nobody_wants_is_cancelled(own):
-    system, api = own(workers=0, batch_gather_s=0.1)
+async def test_a_cancelled_member_is_metered_later_and_a_batch_nobody_wants_is_cancelled(idle):
+    system, api = idle
     dropped, kept = [
         await api.create(request(holds=[0]), priority="batch", customer=name) for name in ("dropped", "kept")
     ]
@@ -85,11 +108,11 @@ async def test_options_that_cannot_work_in_a_batch_are_refused_by_name(api, opti
     ],
     ids=str,
 )
-async def test_a_worker_killed_around_a_submit_or_a_download_gives_each_member_one_result(own, faults):
-    system, api = own(workers=0, batch_gather_s=0.1, simulator_flags=["--batch-seconds", "0.2"])
+async def test_a_worker_killed_around_a_submit_or_a_download_gives_each_member_one_result(idle, faults):
+    (system, api), customer = idle, uuid.uuid4().hex
     control = f"{system.simulator.url}/simulator/batch-faults"
     await api.ok("PUT", control, faults)
-    made = [await api.create(priority="batch") for _ in range(10)]
+    made = [await api.create(priority="batch", customer=customer) for _ in range(10)]
 
     async def hanging(count):
         return (await api.ok("GET", control))["hanging"] == count
@@ -100,6 +123,7 @@ async def test_a_worker_killed_around_a_submit_or_a_download_gives_each_member_o
         await asyncio.sleep(0.2)
         worker.kill()
         await eventually(lambda: hanging(0))
+        end_leases(system)
     system.add_worker()
     for generation in made:
         done = await api.ended(generation)
@@ -108,7 +132,7 @@ async def test_a_worker_killed_around_a_submit_or_a_download_gives_each_member_o
             1,
             1,
         )
-    assert (await api.ok("GET", "/v1/usage"))["attempts"] == 10
+    assert (await api.ok("GET", f"/v1/usage?customer={customer}"))["attempts"] == 10
     await eventually(lambda: not system.busy_keys())
 
 
