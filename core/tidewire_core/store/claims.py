@@ -36,14 +36,14 @@ class Claim:
 
 
 async def claim_offered(
-    store: Store, id: str, token: bytes, *, worker: str, stopping: bool, running: Load | None = None
+    store: Store, id: str, token: bytes, *, worker: str, stopping: bool, running: Load
 ) -> Claim | None:
     """For a worker that has had its Celery message. One that is `stopping` only hands the offer back."""
     return await _claim(
         store,
         id,
         token,
-        {"mode": "offered", "worker": worker, "stopping": stopping, "running": running and running._asdict()},
+        {"mode": "offered", "worker": worker, "stopping": stopping, "running": running._asdict()},
     )
 
 

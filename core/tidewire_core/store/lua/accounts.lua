@@ -210,9 +210,6 @@ local function budget_verdict(g)
   return accounts.is_over(g) and 1 or accounts.question(g, {}) or 0
 end
 
--- TRANSITIONAL
-local function budget_refusal(g, replaced) return (accounts.budget_refusal(g, replaced) or {})[2] end
-
 handles('customer spent', function(m)
   for key, amount in pairs({[K.spent(m.day, m.account)] = m.tokens, [K.spent_usd(m.day, m.account)] = m.usd}) do
     call('INCRBY', key, amount)
