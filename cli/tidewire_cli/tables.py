@@ -60,10 +60,10 @@ def _error(holder: Json) -> str | None:
     return f"{error['type']}: {error['message']}" if (error := holder.get("error")) else None
 
 
-def _seconds(since: str | None, until: str | None) -> str | None:
+def _seconds(label: str, since: str | None, until: str | None) -> str | None:
     if not (since and until):
         return None
-    return f"{(datetime.fromisoformat(until) - datetime.fromisoformat(since)).total_seconds():.2f} s"
+    return f"{label} {(datetime.fromisoformat(until) - datetime.fromisoformat(since)).total_seconds():.2f} s"
 
 
 def print_usage(usage: Json, by: str) -> None:
@@ -96,21 +96,21 @@ def print_generation(generation: Json) -> None:
     facts = [(name, generation[name]) for name in (*_FACTS, *_LINKS)]
     facts += [("usage", f"{_cost(usage)}; {tokens}"), ("error", _error(generation))]
     facts += [("waiting", call) for call in generation["pending_calls"]]
+    facts += [(f"attempt {n}", _describe(attempt)) for n, attempt in enumerate(generation["attempts"], 1)]
     _print_table(["", ""], (fact for fact in facts if fact[1] is not None))
-    if generation["attempts"]:
-        print()
-        titles = ["started", "first token", "took", "upstream", "model", "outcome", "request id", "error"]
-        _print_table(titles, map(_attempt_cells, generation["attempts"]))
     if generation["text"]:
         print(f"\n{printable(generation['text'])}")
 
 
-def _attempt_cells(attempt: Json) -> list[object]:
+def _describe(attempt: Json) -> str:
     started = attempt["started_at"]
-    return [
-        started,
-        _seconds(started, attempt["first_token_at"]),
-        _seconds(started, attempt["ended_at"]),
-        *(attempt[name] for name in ("upstream", "model", "outcome", "request_id")),
+    parts = [
+        attempt["outcome"] or "running",
+        f"{attempt['model']} on {attempt['upstream']}",
+        started and f"started {started}",
+        _seconds("first token after", started, attempt["first_token_at"]),
+        _seconds("took", started, attempt["ended_at"]),
+        attempt["request_id"],
         _error(attempt),
     ]
+    return "; ".join(filter(None, parts))

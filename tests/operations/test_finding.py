@@ -43,7 +43,7 @@ async def test_show_explains_each_attempt_and_lets_no_text_drive_the_terminal(ap
     )
     for attempt in done["attempts"]:
         assert re.search(
-            rf"{attempt['started_at']} .* {attempt['outcome']} +{attempt['request_id']}", table.stdout
+            rf"{attempt['outcome']};.*{attempt['started_at']}.*{attempt['request_id']}", table.stdout
         )
     assert "tide\ufffd[2J" in table.stdout and not re.search("[\x1b\x9b]", table.stdout + kept.stdout)
     assert json.loads(kept.stdout) == body
