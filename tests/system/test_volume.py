@@ -8,6 +8,7 @@ from tests.harness.system import OTHER_KEY, request
 from tests.harness.tools import call
 from tests.system.streams import END, START, TEXT, side_by_side, sse
 from tidewire_core.generation.charges import TOKEN_FIELDS
+from tidewire_core.generation.lifecycle import STATUSES
 
 STALL = {"kind": "stall", "after_deltas": 4}
 
@@ -26,7 +27,7 @@ async def counts_reach(api, group, **wanted):
 
 
 async def test_background_work_leaves_slots_for_interactive_and_workers_serve_their_priorities(own):
-    system, api = own(worker_flags=["--concurrency", "5"])
+    system, api = own(broadcasters=0, worker_flags=["--concurrency", "5"])
     for _ in range(10):
         await api.create(request(faults=[STALL]), priority="background", group="bulk")
     await counts_reach(api, "bulk", in_progress=4, queued=6)
@@ -40,12 +41,12 @@ async def test_background_work_leaves_slots_for_interactive_and_workers_serve_th
 
     await eventually(all_asked)
     counts = (await api.ok("POST", "/v1/groups/bulk/cancel"))["counts"]
-    assert counts == {"queued": 0, "in_progress": 0, "completed": 0, "failed": 0, "cancelled": 10}
+    assert counts == dict.fromkeys(STATUSES, 0) | {"cancelled": 10}
     assert len(await api.upstream()) == 7 and system.busy_keys() == []
 
 
 async def test_no_customers_or_tenants_backlog_starves_another(own):
-    system, api = own(workers=0)
+    system, api = own(workers=0, broadcasters=0)
     for _ in range(30):
         await api.create(request(key="backlog"), customer="big")
     await api.create(request(key="neighbour"), customer="small")
@@ -77,17 +78,19 @@ async def test_work_over_max_concurrent_waits_and_over_max_queued_is_refused(api
     await api.ok("POST", f"/v1/groups/{group}/cancel")
 
 
-async def test_the_default_limits_apply_to_each_customer_until_they_change(own):
-    _, api = own()
+async def test_the_default_limits_apply_to_each_customer_until_they_change(api):
     await api.ok("PUT", "/v1/customers/*/limits", {"max_concurrent": 0})
-    held = await api.create(customer="anyone")
-    assert (await api.run())["status"] == "completed" and (await api.fetch(held))["status"] == "queued"
-    assert await api.ok("PUT", "/v1/customers/*/limits", {}) == await api.ok("GET", "/v1/customers/*/limits")
+    try:
+        held = await api.create(customer="anyone")
+        assert (await api.run())["status"] == "completed" and (await api.fetch(held))["status"] == "queued"
+    finally:
+        cleared = await api.ok("PUT", "/v1/customers/*/limits", {})
+    assert cleared == await api.ok("GET", "/v1/customers/*/limits")
     assert (await api.ended(held))["status"] == "completed"
 
 
 async def test_a_burst_cannot_overshoot_the_budget_and_unused_reservations_return(api):
-    customer = await customer_with(api, tokens_per_day=3500)
+    customer = await customer_with(api, tokens_per_day=4000)
     body = {"request": request(faults=[STALL] * 3, extra={"max_tokens": 1000}), "customer": customer}
     replies = await asyncio.gather(*(api.post("/v1/generations", json=body) for _ in range(20)))
     accepted, refused = ([r for r in replies if r.status_code == status] for status in (202, 429))
@@ -149,7 +152,7 @@ async def test_usage_counts_every_attempt_once_however_it_ended(api):
 
 
 async def test_a_rate_limit_slows_the_whole_fleet_without_a_storm(own):
-    _, api = own(workers=2, simulator_flags=["--rate-limit", "50"])
+    _, api = own(workers=2, broadcasters=0, simulator_flags=["--rate-limit", "50"])
     await side_by_side(api.create(priority="background", group="bulk") for _ in range(400))
     await counts_reach(api, "bulk", completed=400)
     refused = [seen for seen in await api.upstream() if seen["status"] == 429]
