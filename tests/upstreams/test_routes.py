@@ -132,6 +132,19 @@ async def test_one_credentials_cool_down_does_not_hold_another(tenants):
     await asyncio.gather(*map(tenants["other"].cancel, (held, waiting)))
 
 
+async def test_upstreams_stated_limit_holds_back_that_credentials_background_work(tenants):
+    model, api = f"claude-{uuid.uuid4().hex}", tenants["other"]
+    one_a_minute = {"anthropic-ratelimit-requests-limit": "1", "anthropic-ratelimit-requests-remaining": "0"}
+    await api.run(request(model=model, headers=one_a_minute))
+    waiting = [await api.create(request(model=model), priority="background") for _ in range(2)]
+    # Unpaced, both would start while another credential's longer backlog runs.
+    await asyncio.gather(
+        *(tenants["acme"].run(request(model=model), priority="background") for _ in range(4))
+    )
+    assert await api.upstream(waiting[1]) == []
+    await asyncio.gather(*map(api.cancel, waiting))
+
+
 async def test_each_credential_has_its_own_batches(tenants):
     ends = await asyncio.gather(*(tenants[name].run(priority="batch") for name in ("acme", "other")))
     seen = [(await tenants["acme"].upstream(done))[0] for done in ends]

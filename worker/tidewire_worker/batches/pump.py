@@ -20,9 +20,9 @@ _STEPS_AT_ONCE = 2
 
 
 class BatchPump:
-    def __init__(self, store: Store, router: Router, generations: Generations | None = None) -> None:
+    def __init__(self, store: Store, router: Router, generations: Generations) -> None:
         self._store = store
-        self._generations = generations or Generations(store)
+        self._generations = generations
         self._router = router
         self._shards = itertools.cycle(store.shards)
         self._steps = Tasks()

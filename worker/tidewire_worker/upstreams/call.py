@@ -82,9 +82,6 @@ class Call:
         except Failure as failure:
             raise self.scrub(failure) from None
 
-    def without_secrets(self, text: str) -> str:  # TRANSITIONAL
-        return self._credentials.hide_in(text)
-
     def scrub(self, failure: Failure) -> Failure:
         """Take this upstream's secrets out of a failure."""
         hide = self._credentials.hide_in

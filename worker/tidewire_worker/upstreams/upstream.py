@@ -1,5 +1,0 @@
-"""TRANSITIONAL."""
-
-from tidewire_worker.upstreams.router import Router
-
-Upstream = Router
