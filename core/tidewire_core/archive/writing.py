@@ -19,7 +19,7 @@ from tidewire_core.store.queries import Place
 
 EXPIRED_AT_ONCE = 500
 _DELETED_FOR_MS = 15 * 60_000  # the least time for which a caller can page on from a deleted generation
-_LOOK_AGAIN_MS = 5000  # at a tree that would have expired, but for a member in Redis
+_LOOK_AGAIN_MS = 1000  # at a tree that would have expired, but for a member in Redis
 
 _g = generations.c
 _SUMMARY = select(
