@@ -198,7 +198,8 @@ class Doctor:
         return f"{len(arrivals)} events arrived one by one, over {arrivals[-1] - arrivals[0]:.2f} s"
 
     async def _check_socket(self) -> str:
-        url = (await self._token())["ws_url"]
+        # With a cursor, the subscription starts without asking the database, which has a check of its own.
+        url = (await self._token())["ws_url"] + "&after=0.end"
         try:
             async with connect(url) as socket:
                 if b'"subscribed"' not in await socket.recv(decode=False):

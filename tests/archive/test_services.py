@@ -114,7 +114,7 @@ async def test_streams_go_on_and_results_wait_while_the_database_is_away(faulty,
             await eventually(lambda: metric(api, faulty.metrics_port, "tidewire_archive_backlog"))
             if fault == "kill":
                 doctor, status = await asyncio.gather(inspect(faulty, "doctor"), inspect(faulty, "status"))
-                assert doctor.returncode == 1 and "FAIL database" in doctor.stdout
+                assert doctor.stdout.count("FAIL") == 1 and "FAIL database" in doctor.stdout
                 assert "backlog of 1 " in doctor.stdout and "backlog of 1 " in status.stdout
         finally:
             postgres.thaw() if fault == "freeze" else postgres.start().wait_ready()
