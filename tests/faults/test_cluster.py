@@ -1,6 +1,7 @@
 """A whole Tidewire on Redis Cluster: its guarantees across shards, and slots that move or fail over."""
 
 import asyncio
+import json
 import uuid
 
 import pytest
@@ -68,7 +69,7 @@ async def test_a_turn_can_follow_one_on_another_shard(api):
     turn = await api.run(conversation=uuid.uuid4().hex, keep_request=True)
     for _ in range(5):
         turn = await api.run(conversation=uuid.uuid4().hex, follows=turn["id"])
-    assert len((await api.upstream(turn))[0]["body"]["messages"]) == 11
+    assert len(json.loads((await api.upstream(turn))[0]["body"])["messages"]) == 11
 
 
 async def test_a_customers_limits_hold_across_shards(system, api):
@@ -131,15 +132,17 @@ async def test_adding_a_node_and_moving_slots_to_it_loses_no_word(system, api):
 async def test_while_a_node_is_down_the_others_go_on_and_its_replica_loses_no_word(system, api):
     made, viewers = await mid_answer(api, 12)
     victim = system.cluster.owner_of(slot_of(made[0]))
-    (replica,) = [
+    replicas = [
         n for n in system.cluster.nodes if n.client.info("replication").get("master_port") == victim.port
     ]
     elsewhere = [n for n, each in enumerate(made) if system.cluster.owner_of(slot_of(each)) is not victim]
-    replica.client.config_set("cluster-replica-no-failover", "yes")
+    for replica in replicas:
+        replica.client.config_set("cluster-replica-no-failover", "yes")
     victim.kill()
     await assert_unharmed(api, [made[n] for n in elsewhere], [viewers[n] for n in elsewhere])
     assert not viewers[0].done() and (await api.get("/readyz")).is_success
-    replica.client.config_set("cluster-replica-no-failover", "no")
+    for replica in replicas:
+        replica.client.config_set("cluster-replica-no-failover", "no")
     await assert_unharmed(api, made, viewers)
     victim.start().wait_ready()
     for generation in made:
