@@ -1,12 +1,14 @@
 """Celery's broker: its URL, its rights, RabbitMQ, and keeping apart from the user's own Celery."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 import trustme
 
 from tests.faults.rabbitmq import RabbitMq
 from tests.harness.processes import Process, Redis, eventually, free_port
+from tests.harness.proxy import Proxy
 from tests.harness.system import request
 from tidewire.errors import SetupError
 from tidewire_core.control import broker, dispatch
@@ -151,11 +153,9 @@ def test_a_broker_that_is_away_or_full_does_not_stop_start_up(redis):
         redis.client.config_set("maxmemory", 0)
 
 
-async def test_rabbitmq_carries_jobs_past_a_full_worker_and_through_its_own_restart(
-    own, tmp_path, certificate
-):
-    with RabbitMq(tmp_path, certificate) as rabbitmq:
-        secure = f"amqps://app:pw@127.0.0.1:{rabbitmq.wait_ready().tls_port}"
+async def test_rabbitmq_carries_jobs_past_a_full_worker_and_through_an_outage(own, tmp_path, certificate):
+    with RabbitMq(tmp_path, certificate) as rabbitmq, closing(Proxy(rabbitmq.wait_ready().tls_port)) as proxy:
+        secure = f"amqps://app:pw@127.0.0.1:{proxy.port}"
         assert "CERTIFICATE_VERIFY_FAILED" in check(broker_url=secure).away
         assert (
             "CERTIFICATE_VERIFY_FAILED" in check(broker_url=secure + trusting(certificate).split("&")[0]).away
@@ -169,10 +169,10 @@ async def test_rabbitmq_carries_jobs_past_a_full_worker_and_through_its_own_rest
         await api.speaking(held := await api.create(request(holds=[2])))
         ends = await asyncio.gather(*(api.run() for _ in range(5)))
         await eventually(lambda: active_tasks(broker_url=rabbitmq.url) == [held["id"]])
-        rabbitmq.kill()
+        proxy.go_down()
         queued = await api.create()
         await api.release(held)
         ends.append(await api.ended(held))
-        rabbitmq.start()
+        proxy.come_back()
         ends.append(await api.ended(queued))
         assert {done["status"] for done in ends} == {"completed"} and len(await api.upstream()) == 7

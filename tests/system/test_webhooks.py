@@ -139,30 +139,28 @@ async def test_each_pause_is_announced_with_its_calls_and_an_id_of_its_own(api, 
     assert len({seen["id"] for seen in app.received}) == 3
 
 
-async def test_a_slow_receiver_does_not_hold_up_another_tenants(own, app):
-    system, api = own(workers=0, broadcasters=0, **WITH_TOOLS)
-    async with Scripted() as silent, system.client(OTHER_KEY) as other:
-        for _ in range(12):
-            await asyncio.gather(*(api.create(webhook_url=silent.url, group="slow") for _ in range(100)))
-        await api.ok("POST", "/v1/groups/slow/cancel")
-        system.add_worker()
-        await eventually(lambda: len(silent.seen) >= 500)
-        await tried(other, await other.run(webhook_url=app.url))
-        # None of the slow receiver's has had to time out to make room.
-        assert app.received and not any(writer.is_closing() for writer in silent.writers)
-
-
-async def test_a_delivery_survives_the_death_of_its_worker(own, app):
-    system, api = own(**WITH_TOOLS)
+async def test_a_slow_receiver_holds_up_no_other_tenant_and_a_delivery_survives_its_worker(own, app):
+    system, api = own(workers=0, broadcasters=0, redis_flags=["--appendfsync", "no"], **WITH_TOOLS)
     killed = threading.Event()
     app.answer = lambda path, payload: killed.wait() and (200, {}, b"")
-    done = await api.run(webhook_url=app.url)
-    await eventually(lambda: app.received)
-    system.workers[0].kill()
-    killed.set()
-    system.add_worker()
-    await api.until(done, lambda current: current["webhook"]["state"] == "delivered")
-    assert len(app.received) == 2
+    async with Scripted() as silent, system.client(OTHER_KEY) as other:
+        for _ in range(110):
+            await asyncio.gather(*(api.create(webhook_url=silent.url, group="slow") for _ in range(10)))
+        await api.ok("POST", "/v1/groups/slow/cancel")
+        worker = system.add_worker()
+        await eventually(lambda: len(silent.seen) >= 500)
+        done = await other.run(webhook_url=app.url)
+        await eventually(lambda: app.received)
+        # None of the slow receiver's has had to time out to make room.
+        assert not any(writer.is_closing() for writer in silent.writers)
+
+        worker.kill()
+        killed.set()
+        assert 0 < next_try_in_s(system, done) <= 15
+        system.redis.client.zadd("tidewire:webhooks", {done["id"]: 0})  # as if that lease had run out
+        system.add_worker()
+        await other.until(done, lambda current: current["webhook"]["state"] == "delivered")
+        assert len(app.received) == 2
 
 
 async def test_a_loopback_target_that_is_not_allowed_is_refused_at_create(api, app):

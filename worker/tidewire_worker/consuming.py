@@ -58,11 +58,17 @@ class FuturePool(BasePool):
         else:
             self._running[work] = task
             work.add_done_callback(self._note_end)
+        self._report_ended()
 
     def _note_end(self, work: Work) -> None:
-        """This runs on the event loop's thread, which must never wait for the broker."""
+        """This runs on the event loop's thread, which must never wait for the broker.
+
+        Celery's thread wakes for each message, and at least once a second. It is worth waking sooner only
+        when the pool is full, and so has stopped taking messages.
+        """
         self._ended.append((work, time.monotonic()))
-        self._hub.call_soon(self._report_ended)
+        if len(self._running) >= self.num_processes:
+            self._hub.call_soon(self._report_ended)
 
     def _report_ended(self) -> None:
         while self._ended:
@@ -79,10 +85,9 @@ class FuturePool(BasePool):
             task.report((False, None, ended - task.started))
 
     def register_with_event_loop(self, hub: Any) -> None:
-        """Celery calls this for each new connection. The end of the last one may have dropped a call."""
+        """Celery calls this for each new connection."""
         self._hub = hub
-        hub.call_soon(self._report_ended)
-        hub.on_tick.add(self.stop_if_asked)
+        hub.on_tick.update((self._report_ended, self.stop_if_asked))
 
     def stop_if_asked(self) -> None:
         if self.stopping:
