@@ -53,10 +53,15 @@ async def test_the_generations_of_a_lost_worker_follow_their_policies(own, how):
 
 async def test_with_no_worker_left_generations_still_end(own):
     system, api = own()
+    thinking = await api.create(request(hidden_thinking=0, holds=[-1]))
+    await api.until(thinking, lambda current: current["usage"]["input_tokens"])
     made, viewers = await start_stalled(api, ("fail", "restart"))
+    await api.run(request(delay=1.5))
     system.workers[0].kill()
     assert (await api.cancel(made[1]))["text"]
     assert [done["status"] for done in await check_ends(api, made, viewers)] == ["failed", "cancelled"]
+    lost = await api.until(thinking, lambda current: current["attempts"][0]["outcome"])
+    assert lost["usage"]["estimated"] and lost["usage"]["output_tokens"] >= 30
 
 
 async def test_a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest(own):
