@@ -1,5 +1,6 @@
 """What upstream is sent for a generation that follows others."""
 
+import itertools
 import json
 import uuid
 
@@ -34,9 +35,7 @@ async def test_a_chat_goes_on_however_its_turns_end_and_reads_its_prefix_from_th
     assert turns[-1]["status"] == "completed" and turns[-1]["usage"]["cache_read_input_tokens"] > 1000
 
     requests = [await sent(api, turn) for turn in turns]
-    assert all(
-        later[: len(earlier)] == earlier for earlier, later in zip(requests, requests[1:], strict=False)
-    )
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(requests))
     last = json.dumps(requests[-1])
     assert "Re: Refuse." not in last and '"Re: "' in last and "Re: Instead." in last
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tidewire.protocol.events import block_delta, block_start, block_stop
+from tidewire.protocol.fold import Draft
+from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation.recovery import End, Failure, Policy, recover
 from tidewire_core.generation.state import State
 
@@ -138,3 +140,37 @@ def test_thinking_that_is_cut_short_counts_as_its_time_or_its_text_whichever_is_
         tokens,
         True,
     )
+
+
+def test_a_running_generation_of_format_1_is_taken_over_with_its_tokens_and_its_results():
+    counts = {
+        "input_tokens": 7,
+        "output_tokens": 1,
+        "cache_creation_input_tokens": 0,
+        "cache_read_input_tokens": 0,
+    }
+    attempt = {"model": "m", "upstream": "primary", "request_id": "r", "status": 200}
+    call = {"turn": 0, "tool_use_id": "t", "name": "f", "label": "Working"}
+    stored = {
+        "attempts": [
+            {**attempt, "turn": 0, "outcome": "completed", "usage": {**counts, "estimated": False}},
+            {
+                **attempt,
+                "turn": 1,
+                "outcome": None,
+                "usage": {**counts, "estimated": False},
+                "uncounted_from": 0,
+            },
+        ],
+        "calls": [{**call, "result": {"type": "tool_result", "tool_use_id": "t", "content": "Done."}}],
+    }
+    state = State.load(dumps(stored))
+    state.fold.drafts = [
+        Draft({"content": [CALL], "stop_reason": "tool_use"}, stopped=True),
+        Draft({"content": [TEXT]}),
+    ]
+    recover(state, CRASH, Policy("restart", 60, 0, False, False), NOW)
+    assert [attempt.turn for attempt in state.take_closed()] == [1]
+    state = State.load(state.dump(with_turns=True), state.take_parts())
+    assert (state.usage["input_tokens"], state.usage["output_tokens"], state.cost_usd) == (14, 3, None)
+    assert state.history(completed=True)[1]["content"] == [stored["calls"][0]["result"]]

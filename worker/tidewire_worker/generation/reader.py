@@ -42,7 +42,7 @@ class Reader:
     def feed(self, chunk: bytes) -> bool:
         """Returns whether the message is whole."""
         self.heard = time.monotonic()
-        if self._growing and (text := plain_text(chunk, *self._growing)) is not None:
+        if self._growing and (text := plain_text(chunk, *self._growing)):
             self._room.spend(max(len(text.encode()), len(chunk) // _WIRE_SHARE))
             self._state.emit_piece(*self._growing, text)
         else:
