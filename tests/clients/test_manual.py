@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -26,7 +27,9 @@ class Reader:
         for snippet in snippets("docs/tutorial.md", "(?:python|html)"):
             name = snippet.split()[1]
             (folder / name).write_text(snippet.replace(DEFAULT_URL, self.url))
-        env = clean_env(XDG_STATE_HOME=folder, TIDEWIRE_TOOLS="tools")
+        shutil.copy(ROOT / "examples/tools/shop.py", folder)
+        (folder / "both.py").write_text("from shop import *\nfrom tools import *")
+        env = clean_env(XDG_STATE_HOME=folder, TIDEWIRE_TOOLS="both")
         self.dev = Process([*TIDEWIRE, "dev", "--port", port], folder, "dev", env, ready="Ctrl-C")
 
     @property
@@ -61,13 +64,15 @@ def app(reader):
 
 
 async def test_the_scripts_ask_stream_and_use_a_tool(reader):
-    asked, streamed, with_tool = await asyncio.gather(
+    asked, streamed, with_tool, shop = await asyncio.gather(
         reader.python("ask.py"),
         reader.python("-c", snippets("docs/reference/python.md", "python")[0]),
         reader.python("harbour.py"),
+        reader.python("shop.py"),
     )
     assert asked.startswith("gen_") and "simulated answer" in asked and "simulated answer" in streamed
     assert "Looking up your harbour… done" in with_tool and "'Falmouth'" in with_tool
+    assert "Looking up your orders… done" in shop and "simulated answer" in shop
 
 
 async def test_the_tutorials_page_streams_survives_a_reload_and_stops(app, browser):

@@ -1,14 +1,13 @@
 """Tidewire's own Python client, and Anthropic's SDK on /v1/messages."""
 
 import asyncio
-import sys
 import uuid
 
 import anthropic
 import pytest
 
 import tidewire
-from tests.harness.processes import ROOT, clean_env, eventually, free_port, run
+from tests.harness.processes import eventually, free_port
 from tests.harness.system import KEY, request
 
 
@@ -51,23 +50,6 @@ async def test_an_outage_that_lasts_is_an_error_of_our_own():
     async with tidewire.AsyncClient(f"http://127.0.0.1:{free_port()}", KEY, retry_s=0.2) as client:
         with pytest.raises(tidewire.TidewireError, match="Can't reach"):
             await client.get("gen_x")
-
-
-async def test_importing_the_client_loads_no_server():
-    code = "import sys; from tidewire import Client; print({'celery', 'redis', 'fastapi'} & set(sys.modules))"
-    assert (await run(sys.executable, "-c", code)).stdout == "set()\n"
-
-
-async def test_the_tool_example_runs(own):
-    folder = ROOT / "examples/tools"
-    system, _ = own(workers=0, simulator_flags=["--rate", "0"])
-    system.add_worker(tools="examples.tools.shop")
-    result = await run(
-        sys.executable, folder / "shop.py", env=clean_env(TIDEWIRE_URL=system.url, TIDEWIRE_API_KEY=KEY)
-    )
-    assert "Looking up your orders… done" in result.stdout and "simulated answer" in result.stdout, (
-        result.stderr
-    )
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The client for code that isn't async.
 
 It runs `AsyncClient`'s own methods over a network that blocks. They then never suspend, so each finishes in
-one step on the caller's thread, with no event loop. That is why it works under threads, forks and gevent.
+one step on the caller's thread, with no event loop. So it works in any thread, and after a fork.
 """
 
 from collections.abc import Callable, Coroutine, Generator
