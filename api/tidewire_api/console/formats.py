@@ -1,6 +1,7 @@
 """Write numbers and JSON for people to read. No I/O."""
 
 import json
+import math
 import unicodedata
 from typing import Any
 
@@ -12,7 +13,9 @@ _LONGEST_JSON = 200_000
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unpriced"
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.6f}".rstrip("0").ljust(5, "0")
+    # A small amount gets the decimals that its first two digits need.
+    decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def count(number: float) -> str:
