@@ -87,6 +87,7 @@ async def test_nothing_is_sent_after_a_delete(api, app):
     app.answer = lambda path, payload: (200, {}, b"")
     await eventually(lambda: len(app.about(later)) == 2)  # by which time the other's retry was due
     assert len(app.about(deleted)) == 1
+    assert api.system.redis.client.keys(f"*{deleted['id']}*") == []
 
 
 async def test_a_410_ends_the_delivery(api, app):
