@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.unit.reading import feed, read
 from tests.unit.strategies import cuts, messages
 from tidewire.protocol.fold import Fold
-from tidewire_api.ai_sdk import UiStream
+from tidewire_api.ai_sdk.stream import UiStream
 from tidewire_cli.simulator.streams import encode
 from tidewire_core.generation.history import history
 from tidewire_core.generation.recovery import Failure, Policy, Retry, recover
@@ -64,5 +64,5 @@ def test_a_mangled_response_can_only_fail_its_attempt_and_breaks_nothing_downstr
         )
         assert Fold(text_events(state.pending)).text == state.fold.text
         assert all(turn["content"] for turn in history(stored.fold.drafts, [], completed=False))
-        ui = UiStream("id", ())
+        ui = UiStream("id", (), {})
         assert all("type" in chunk for event in state.pending for chunk in ui.translate(event))

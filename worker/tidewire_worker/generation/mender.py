@@ -2,7 +2,7 @@
 
 import secrets
 
-from tidewire.protocol.events import PIECE_FIELDS, block_start, block_stop
+from tidewire.protocol.events import PIECE_FIELDS, block_start, block_stop, made_up_start
 from tidewire.protocol.fold import Draft, MalformedStream, without
 from tidewire.protocol.jsonio import Json
 
@@ -57,17 +57,7 @@ class Mender:
         if self.started:
             return []
         self.started = self._start_made_up = True
-        message: Json = {
-            "id": f"msg_{secrets.token_hex(12)}",
-            "type": "message",
-            "role": "assistant",
-            "model": self._model,
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": {"input_tokens": 0, "output_tokens": 0},
-        }
-        return [{"type": "message_start", "message": message}]
+        return [made_up_start(self._model)]
 
     def _ending(self, event: Json) -> Json:
         """A later `message_delta` that brings only the usage doesn't take the stop back."""

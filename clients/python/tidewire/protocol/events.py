@@ -1,5 +1,6 @@
-"""Merge and page lists of stream events. Neither changes what the events fold to."""
+"""Make stream events, and merge and page lists of them. Neither changes what the events fold to."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 
 from tidewire.protocol.jsonio import Json, dumps
@@ -11,6 +12,21 @@ PIECE_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_
 
 # A frame is at most 256 KiB; the rest is room for its id, conversation and cursor.
 PAGE_BYTES = 256 * 1024 - 2048
+
+
+def made_up_start(model: str) -> Json:
+    """The `message_start` for an upstream that sends none. Its counts of 0 mean that none was reported."""
+    message: Json = {
+        "id": f"msg_{secrets.token_hex(12)}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+    return {"type": "message_start", "message": message}
 
 
 def block_start(index: int, block: Json) -> Json:
