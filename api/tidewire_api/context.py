@@ -44,8 +44,8 @@ class Context:
         self.upstreams = load_upstreams(settings)
         self.prices = prices_of(settings)
         self.bodies = BodyBudget(settings.max_body_bytes_in_flight)
-        # Browsers send answers, so those have a budget of their own and can't hold up the backend's creates.
-        self.answer_bodies = BodyBudget(settings.max_body_bytes_in_flight // 4)
+        # What browsers send has a budget of its own, so that it can't hold up the backend's creates.
+        self.viewer_bodies = BodyBudget(settings.max_body_bytes_in_flight // 4)
         self.has_one_tenant = len(set(settings.tenant_of_key.values())) == 1
         self.stopping = False
         self.open_feeds: set[OpenFeed] = set()
@@ -72,9 +72,7 @@ class Context:
 
     async def checked_caller(self, request: Request) -> str | Grant:
         caller = self.caller(request)
-        if isinstance(caller, Grant):
-            await self.hub.revoked.check(caller)
-        return caller
+        return await self.hub.revoked.check(caller) if isinstance(caller, Grant) else caller
 
     def tenant(self, request: Request) -> str:
         caller = self.caller(request)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from tidewire.errors import NotFound
+from tidewire.errors import NotFound, TidewireError
 from tidewire_broadcaster.messages import Target
 from tidewire_core.control import conversations, takeover
 from tidewire_core.generation import cursors
@@ -39,9 +39,13 @@ async def cover(hub: Hub, grants: Sequence[Grant], id: str) -> bool:
     return any(covers(grant, id, plan) for grant in grants)
 
 
+async def check_token(hub: Hub, grant: Grant) -> Grant:
+    """Raises if it has been revoked. Returns the grant to keep."""
+    return await persistently(lambda: hub.revoked.check(grant))
+
+
 async def check_subscription(hub: Hub, grant: Grant, target: Target, cursor: bytes) -> bytes:
     """Raises if it isn't allowed. Returns the cursor to use, since another's end mustn't count as the end."""
-    await persistently(lambda: hub.revoked.check(grant))
     if target.kind == "conversation":
         return cursor
     if not names(grant, target) and not await cover(hub, [grant], target.name):
@@ -68,4 +72,8 @@ async def cancel(hub: Hub, grants: Sequence[Grant], target: Target) -> None:
 async def _may_cancel(hub: Hub, grant: Grant) -> bool:
     if not grant.can_cancel or grant.has_expired(time.time()):
         return False
-    return await persistently(lambda: hub.revoked.cutoff_over(grant)) is None
+    try:
+        await check_token(hub, grant)
+    except TidewireError:
+        return False
+    return True

@@ -126,15 +126,22 @@ class Session:
 
     async def _check(self, target: Target, entry: Entry, asked: Subscribe) -> None:
         try:
-            cursor = await rights.check_subscription(self._hub, entry.grant, target, asked.cursor)
+            grant = await rights.check_token(self._hub, entry.grant)
+            cursor = await rights.check_subscription(self._hub, grant, target, asked.cursor)
+            if self._hub.revoked.is_known_revoked(grant):  # it was revoked while Redis was being asked
+                raise revoked()
         except TidewireError as error:
             if self._last_grant is entry.grant:
                 self._last_grant = None
             if self._entries.get(target) is entry:
                 self._on_end(target, error)
         else:
-            if self._entries.get(target) is entry and entry.subscription is None:
-                self._begin(target, entry.grant, asked._replace(cursor=cursor))
+            if self._entries.get(target) is not entry:
+                return
+            if entry.subscription:
+                self._entries[target], self._last_grant = Entry(grant, entry.subscription), grant
+            else:
+                self._begin(target, grant, asked._replace(cursor=cursor))
 
     def _begin(self, target: Target, grant: Grant, asked: Subscribe) -> None:
         subscription: Subscription

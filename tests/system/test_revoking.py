@@ -81,6 +81,28 @@ async def test_a_revocation_that_no_server_remembers_still_holds(api, system):
     (await watch(after)).assert_equals(done)
 
 
+async def test_revoking_a_conversation_ends_the_tokens_that_name_only_their_generation(api):
+    name = uuid.uuid4().hex
+    created = await api.create(request(holds=[1]), conversation=name)
+    access = token_of(created)
+    async with (
+        View().open(access) as socket,
+        View().open(created) as renewed,
+        api.stream(
+            "GET", created["events_url"], headers={"authorization": f"Bearer {access['token']}"}
+        ) as sse,
+    ):
+        await send(renewed, type="subscribe", id=created["id"], token=access["token"])
+        await View().read(socket, lambda view: view.text)
+        await revoke(api, conversation=name)
+        assert await status_with(api, access, created) == 401
+        assert "revoked" in (await sse.aread()).decode()
+        for each in (socket, renewed):
+            with pytest.raises(AssertionError, match="revoked"):
+                await View().read(each)
+    await api.cancel(created)
+
+
 async def test_a_revocation_whose_publish_is_lost_still_ends_a_subscription(api, system):
     created = await api.create(request(holds=[1]))
     async with View().open(created) as socket:

@@ -59,7 +59,7 @@ async def answer_call(request: Request, id: str, tool_use_id: str) -> Response:
     record, grant = await context.watchable(request, id)
     if grant and not grant.can_respond:
         raise not_allowed("answering calls; mint one with can_respond")
-    async with context.answer_bodies.read(request, _BODY_BYTES) as body:
+    async with context.viewer_bodies.read(request, _BODY_BYTES) as body:
         answer = answer_to(record.state(), tool_use_id, AnswerRequest.check(body.values).given())
         if grant:  # it may have expired or been revoked while its body arrived
             await context.checked_caller(request)

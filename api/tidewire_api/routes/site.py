@@ -71,7 +71,7 @@ async def render_markdown(request: Request) -> Response:
     """A child process renders it, and can be killed, so that no text can hold up the API's streams."""
     context = context_of(request)
     context.caller(request)
-    async with context.bodies.read(request, _MARKDOWN_BODY_BYTES) as body:
+    async with context.viewer_bodies.read(request, _MARKDOWN_BODY_BYTES) as body:
         asked = MarkdownRequest.check(body.values)
     with anyio.move_on_after(_MARKDOWN_TIMEOUT_S):
         html = await anyio.to_process.run_sync(

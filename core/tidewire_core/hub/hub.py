@@ -47,7 +47,7 @@ class Hub:
         self.generations = generations
         self.store = generations.store
         self.tasks = Tasks()
-        self.revoked = Revoked(self.store)
+        self.revoked = Revoked(generations)
         self.places = Places(self.store.settings)
         self._name = unique_name()
         self._subscriber = channels.subscriber(self.store, self._on_message, self._on_listening)

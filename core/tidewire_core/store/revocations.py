@@ -67,6 +67,11 @@ async def restore(shard: Shard, revocations: Iterable[Revocation]) -> None:
     )
 
 
+async def are_restored(shard: Shard) -> bool:
+    """Whether the archiver has given this shard the database's revocations."""
+    return bool(await shard.link.call("HEXISTS", shard.keys("archive"), "revocations"))
+
+
 async def cutoff_of(shard: Shard, marks: Sequence[str]) -> int | None:
     """The latest cutoff of any of these marks."""
     scores = await shard.link.call("ZMSCORE", shard.keys("revoked"), *marks)
