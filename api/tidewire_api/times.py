@@ -8,6 +8,8 @@ from pydantic import AwareDatetime, BeforeValidator
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# A number is a Unix time, so 20270104 would be a moment in 1970. Only 0 is surely meant as one.
+_SHORT_NUMBER = re.compile(r"[1-9]\d{0,7}")
 # A `+` that wasn't percent-encoded arrives as a space.
 _LOST_PLUS = re.compile(r"(?<=:\d\d)(\.\d+)? (\d\d:?\d\d)$")
 
@@ -16,6 +18,8 @@ def _tidy(text: object) -> object:
     if not isinstance(text, str):
         return text
     text = text.strip()
+    if _SHORT_NUMBER.fullmatch(text):
+        raise ValueError("write a date as 2027-01-04, or a time as 2027-01-04T14:02:00Z")
     return f"{text}T00:00:00Z" if _DATE.fullmatch(text) else _LOST_PLUS.sub(r"\1+\2", text)
 
 

@@ -116,6 +116,6 @@ async def test_the_list_filters_by_time_as_people_write_it(api):
     assert await listed(f"created_before={third['created_at']}&after={second['id']}") == [first["id"]]
     assert len(await listed("created_after=2020-01-01&created_before=9999-12-31")) == 3
     assert await listed("created_before=1960-01-01") == []
-    for unclear in ("2027-01-04T14:02", "yesterday"):
+    for unclear in ("2027-01-04T14:02", "yesterday", "20270104", "2027"):
         refused = await api.get("/v1/generations", params={"created_after": unclear})
         assert refused.status_code == 400 and "created_after" in refused.text
