@@ -4,6 +4,7 @@ import json
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness.processes import ROOT
 from tests.harness.receiver import Receiver
 from tests.harness.system import STREAMS, WEBHOOK_SECRET, System
 
@@ -75,3 +76,11 @@ async def own(tmp_path):
         yield make
         for running in made:
             assert running.crashes() == []
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that may share a fixture of their file run in one process, so that it starts once."""
+    for item in items:
+        if "own" not in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(ROOT).with_suffix(""))))

@@ -70,7 +70,7 @@ async def test_an_outage_of_30_seconds_costs_no_second_request_and_drops_no_view
 
 async def test_a_reply_lost_after_its_write_repeats_nothing(own):
     system, api = own(proxied=True)
-    for marker in (b"_create", b"_claim", b"_append", b"_commit", b'"status":"completed"'):
+    for marker in (b"_create", b"_claim", b"_append", b"_commit", b'"finish":"completed"'):
         system.proxy.lose_reply_to = marker
         created = await api.create(request(text=TEXT, rate=50), customer="c")
         view, done = await watch(created), await api.ended(created)
