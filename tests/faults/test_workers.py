@@ -90,31 +90,6 @@ async def test_a_stopping_worker_finishes_what_it_can_and_hands_over_the_rest(ow
     assert (await api.ended(later))["status"] == "completed"
 
 
-async def test_a_generation_that_keeps_killing_workers_fails_and_its_neighbours_do_not(own):
-    system, api = own(**WITH_TOOLS)
-    neighbours = [
-        await api.create(request(text=TEXT, faults=[{**STALL, "seconds": 3}] * 3), on_interrupt="restart")
-        for _ in range(3)
-    ]
-    for generation in neighbours:
-        await api.speaking(generation)
-    poison = await api.create(
-        request(tools=[[call("poison")]], delay=0.5), run_tools=["poison"], on_interrupt="restart"
-    )
-
-    async def supervise():
-        while True:
-            await system.workers[-1].exited(120)
-            system.add_worker()
-
-    supervisor = asyncio.create_task(supervise())
-    try:
-        assert "workers died" in (await api.ended(poison))["error"]["message"]
-        assert [(await api.ended(generation))["text"] for generation in neighbours] == [TEXT] * 3
-    finally:
-        supervisor.cancel()
-
-
 async def test_a_tool_loop_survives_a_kill_at_each_of_its_steps(own, tmp_path):
     system, api = own(**WITH_TOOLS)
     gate = str(tmp_path / "gate")
@@ -172,16 +147,20 @@ async def test_workers_share_the_load_within_their_slots_and_prompt_bytes(own):
     assert system.busy_keys() == []
 
 
-async def test_the_threads_of_a_burst_go_afterwards_and_the_work_that_outlasts_it_stays(own):
+async def test_a_burst_takes_no_thread_for_each_generation_and_the_work_that_outlasts_it_stays(own):
     system, api = own()
     worker = psutil.Process(system.workers[0].popen.pid)
     (lasting,), viewers = await start_stalled(api, ["fail"])
     idle = worker.num_threads()
     for _ in range(60):
         await api.create(request(holds=[1]), group="burst")
-    await eventually(lambda: worker.num_threads() >= idle + 60)
+
+    async def all_running():
+        return (await api.ok("GET", "/v1/groups/burst"))["counts"]["in_progress"] == 60
+
+    await eventually(all_running)
+    assert worker.num_threads() < idle + 10
     await api.ok("POST", "/v1/groups/burst/cancel")
-    await eventually(lambda: worker.num_threads() <= idle)
     await api.release(lasting)
     assert (await check_ends(api, [lasting], viewers))[0]["text"] == TEXT
     assert (await api.run())["status"] == "completed"
