@@ -55,10 +55,11 @@ def _error_in(response: httpx.Response, body: bytes) -> TidewireError:
     status, wait = response.status_code, response.headers.get("retry-after", "")
     try:
         detail = loads(body)["error"]
-        kind, message = detail["type"], detail["message"]
+        kind, message, details = detail["type"], detail["message"], detail.get("details")
     except (ValueError, KeyError, TypeError):
-        kind, message = type_of_status(status), f"The server answered with HTTP {status}."
-    return TidewireError(kind, message, status=status, retry_after=int(wait) if wait.isdecimal() else None)
+        kind, message, details = type_of_status(status), f"The server answered with HTTP {status}.", None
+    retry_after = int(wait) if wait.isdecimal() else None
+    return TidewireError(kind, message, status=status, retry_after=retry_after, details=details)
 
 
 async def _body_of(reply: Reply) -> bytes:
