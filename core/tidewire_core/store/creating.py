@@ -34,10 +34,9 @@ class Busy(TidewireError):
 
 
 class KeyReused(TidewireError):
-    def __init__(self) -> None:
-        super().__init__(
-            "idempotency_error", "Idempotency-Key: it was used with a different body; use a new key."
-        )
+    def __init__(self, first: str) -> None:
+        message = "Idempotency-Key: it was used with a different body; use a new key."
+        super().__init__("idempotency_error", message, details={"generation": first})
 
 
 class Idempotency(NamedTuple):
@@ -184,8 +183,8 @@ def _parent_params(parent: Parent) -> Json:
 
 def _why_not(reason: list[Any], plan: Plan) -> TidewireError:
     match reason:
-        case [b"mismatch"]:
-            return KeyReused()
+        case [b"mismatch", first]:
+            return KeyReused(first.decode())
         case [b"busy", live]:
             return Busy(live.decode())
         case [b"crowded"]:

@@ -7,7 +7,7 @@
 --     The prompt is already under its upload key, since Lua would copy it several times over.
 -- Out: {'created', order, tree, the id followed, ids that it cancelled which have yet to end}, {'repeat', id},
 --      {'look up', as_of} if the key may be in the database,
---      or why not: {'mismatch'}, {'full'}, {'busy', id}, {'crowded'}, {'unkept', id}, {'unfinished', id},
+--      or why not: {'mismatch', id}, {'full'}, {'busy', id}, {'crowded'}, {'unkept', id}, {'unfinished', id},
 --      {'expired'}, or whatever `account_refusal` says.
 
 -- `ahead` are the live generations of its conversation.
@@ -90,7 +90,7 @@ local function earlier_use(g, p)
     if not (p.lookup and p.lookup.id) then return nil end
     first, digest = p.lookup, p.lookup.digest
   end
-  if digest ~= p.digest then return {'mismatch'} end
+  if digest ~= p.digest then return {'mismatch', first.id} end
   -- A call to /v1/messages that gave no answer doesn't use up its key, since SDKs repeat it to get one.
   local gave_no_answer = first.cancel or first.status == 'failed' or first.status == 'cancelled'
   if not (g.passthrough and gave_no_answer) then return {'repeat', first.id} end
