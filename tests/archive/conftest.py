@@ -20,7 +20,7 @@ def postgres(tmp_path_factory):
 def new_database(request, tmp_path_factory):
     """Makes the URL of an empty database. A test that uses this runs on both engines."""
     if request.param == "postgresql":
-        return request.getfixturevalue("postgres").new_database
+        return request.getfixturevalue("postgres").new_schema
     folder = tmp_path_factory.mktemp("sqlite")
     return lambda: f"sqlite:///{folder}/{next(_files)}.db"
 

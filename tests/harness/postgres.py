@@ -78,6 +78,12 @@ class Postgres(Process):
         self.execute(f"CREATE DATABASE {name}")
         return self.url.removesuffix("postgres") + name
 
+    def new_schema(self):
+        """A URL whose tables go in an empty schema, which is far quicker to make and remove than a database."""
+        name = f"tidewire_{next(self._names)}"
+        self.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url}?options=-csearch_path%3D{name}"
+
     def execute(self, statement, url=None):
         """Run one statement, and return its rows."""
         with psycopg.connect(url or self.url, autocommit=True) as connection:
