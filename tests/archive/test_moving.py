@@ -179,8 +179,9 @@ async def test_an_idempotency_key_holds_after_the_move_and_after_a_wipe(ours):
     await ours.move()
     for change in (ours.wipe_redis, lambda: None, lambda: None):
         assert (await ours.generations.create(new_generation(once=ONCE))).id == first.id
-        with pytest.raises(KeyReused):
+        with pytest.raises(KeyReused) as refused:
             await ours.generations.create(new_generation(once=Idempotency.of("key", b"another body")))
+        assert refused.value.details == {"generation": first.id}
         change()
         assert (await ours.generations.create(new_generation(once=ONCE))).id == first.id
         await ours.copy()
@@ -365,6 +366,46 @@ async def test_erasing_a_customer_leaves_neither_its_work_nor_its_name(ours, mon
     assert sum((await ours.generations.count_group("acme", "a")).values()) == 1
     assert not {"gen", "prompt", "log", "webhook", "links", "tree"} & ours.key_kinds()
     assert "ann-1234" not in repr([ours.key_names(), await ours.rows("SELECT * FROM generations")])
+
+
+async def test_an_erasure_that_failed_after_the_database_had_done_its_part_is_finished_by_a_repeat(ours):
+    record = await cancelled(ours.store, customer="ann")
+    await ours.copy()
+    await ours.archive.mark_deleted([record.id], [])
+    await ours.generations.delete_all("acme", {"customer": "ann"})
+    assert await is_gone(ours, record.id)
+
+
+@pytest.mark.parametrize("scope", ["customer", "conversation"])
+async def test_an_erasure_drops_the_webhooks_of_generations_that_have_expired(process, scope):
+    alone, ids = process(), []
+    for tenant, name in (("acme", "ann"), ("acme", "bob"), ("other", "ann")):
+        new = new_generation(tenant=tenant, priority="batch", webhook=True, retention_ms=1, **{scope: name})
+        new.options[scope] = name
+        ids.append((await alone.generations.create(new)).id)
+        await ending.cancel(alone.store, ids[-1])
+    await eventually(lambda: is_gone(alone, ids[-1]))
+    await sweep(alone.store)
+    await alone.generations.delete_all("acme", {scope: "ann"})
+    pending = {key.decode().rpartition(":")[2] for key in alone.key_names() if b":webhook:" in key}
+    assert pending == set(ids[1:])
+
+
+async def test_a_database_with_no_room_for_new_rows_still_loses_its_expired_ones(process, postgres):
+    url = postgres.new_schema()
+    ours = process(url)
+    await completed(ours.store, retention_ms=500)
+    await ours.move()
+    assert await ours.rows("SELECT id FROM generations")
+    postgres.execute("ALTER TABLE generations ADD CONSTRAINT is_full CHECK (false) NOT VALID", url)
+    await completed(ours.store)
+
+    async def has_made_room():
+        with pytest.raises(Unavailable):
+            await ours.copy()
+        return not await ours.rows("SELECT id FROM generations")
+
+    await eventually(has_made_room, timeout=5)
 
 
 async def test_revocations_come_back_to_a_wiped_redis(ours):

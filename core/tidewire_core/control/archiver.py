@@ -5,6 +5,7 @@ work. Nothing on the streaming path waits for it.
 """
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tidewire.errors import SetupError, Unavailable
@@ -75,15 +76,23 @@ class Archiver:
             return False
         self._pause_s = _IDLE_S
         self._has_lease.set()
-        more = [
-            lease.found_old_results,
-            await archiving.release(self._shard, hurry_share=HURRY_SHARE),
-            await self._move(),
-            await self._copy_revocations(lease.revocations_copied),
-            await self._rebuild_key_filter(),
-            self._shard.number == 0 and await self._expire(lease.now_ms),
-        ]
-        return any(more)
+        duties = (
+            partial(archiving.release, self._shard, hurry_share=HURRY_SHARE),
+            self._move,
+            partial(self._copy_revocations, lease.revocations_copied),
+            self._rebuild_key_filter,
+            partial(self._expire, lease.now_ms),
+        )
+        # One that fails mustn't stop the others. A full database takes no batch until rows have expired.
+        more, failure = lease.found_old_results, None
+        for duty in duties:
+            try:
+                more |= await duty()
+            except Unavailable as error:
+                failure = error
+        if failure and not more:
+            raise failure
+        return more
 
     async def _move(self) -> bool:
         identity = await self._database.open()
@@ -120,6 +129,8 @@ class Archiver:
         return not stretch.filter_is_ready
 
     async def _expire(self, now_ms: int) -> bool:
+        if self._shard.number > 0:
+            return False
         has_results, roots = await self._archive.find_due(now_ms)
         if not has_results and not roots:
             return False

@@ -177,6 +177,8 @@ class Generations:
             # Tokens go first, since nothing would name the conversations if this had to be repeated.
             await revocations.revoke(self.store, tenant, "conversation", await self._conversations_of(ids))
             await self._delete_many(ids)
+        async for ids in queries.with_pending_webhooks(self.store, tenant, filters, _DELETED_AT_ONCE):
+            await self._delete_many(ids)
 
     async def _conversations_of(self, ids: Sequence[str]) -> set[str]:
         names = await queries.conversations_of(self.store, ids)

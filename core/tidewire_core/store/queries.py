@@ -1,7 +1,7 @@
 """Finding generations: lists, groups, conversations and trees."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tidewire.protocol.jsonio import loads
@@ -120,6 +120,25 @@ async def conversations_of(store: Store, ids: Sequence[str]) -> set[str]:
     return {
         name for plan in await asyncio.gather(*reads) if plan and (name := loads(plan).get("conversation"))
     }
+
+
+async def with_pending_webhooks(
+    store: Store, tenant: str, filters: Mapping[str, str], most: int
+) -> AsyncIterator[list[str]]:
+    """Pages of the generations that match, and have a webhook to deliver. It may outlast their results."""
+    for shard in store.shards:
+        link, cursor = shard.bulk_link, b""
+        while cursor != b"0":
+            cursor, flat = await link.call("ZSCAN", shard.keys("webhooks"), cursor or 0, "COUNT", most)
+            deliveries = [delivery.decode() for delivery in flat[::2]]
+            reads = (
+                link.call("HMGET", shard.keys("webhook", id=id), "tenant", "options") for id in deliveries
+            )
+            yield [
+                delivery.partition(".")[0]
+                for delivery, (owner, options) in zip(deliveries, await asyncio.gather(*reads), strict=True)
+                if owner == tenant.encode() and filters.items() <= loads(options).items()
+            ]
 
 
 async def tree_lives(store: Store, roots: Collection[str]) -> dict[str, TreeLife]:

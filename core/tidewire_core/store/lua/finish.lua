@@ -64,8 +64,8 @@ local function finish(g, status, outcome)
   call('COPY', g.key, K.scratch())
   call('RENAME', K.scratch(), g.key)
 
-  set_expiry(g)
   if g.webhook then queue_end_webhook(g, outcome) end
+  set_expiry(g) -- with a very short retention, the record may be gone from here on
   if status == 'failed' then
     note_failure(g, outcome)
     meter_failure(g)

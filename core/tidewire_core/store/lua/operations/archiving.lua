@@ -136,10 +136,9 @@ local function leaves_at(g, keep_ended_ms)
 end
 
 local function confirm_record(g, keep_ended_ms)
-  -- From here on the database lists and counts it. Its conversation's index is needed here too.
-  for _, key in ipairs(index_keys({tenant = g.tenant, group = g.group, customer = g.customer}, g.status)) do
-    call('ZREM', key, g.id)
-  end
+  -- From here on the database counts it in its group. It stays in the other indexes, so that an erasure
+  -- finds it here even after the database has dropped it.
+  if g.group then call('ZREM', K.index(g.tenant, g.status, 'group:' .. g.group), g.id) end
   if g.idempotency then tell(home_of_key(g.idempotency), 'key archived', {digest = g.idempotency}) end
   if not call('ZSCORE', K.unarchived(), g.id) then
     call('ZADD', K.archived(), leaves_at(g, keep_ended_ms), g.id)
