@@ -47,6 +47,9 @@ local function enqueue(g, first)
   g.credentials = credentials_of(g.tenant)
   call('HSET', g.key, 'credentials', g.credentials)
   join_lane(g, first)
+  -- Only the head of a lane can use its customer's slot, so one that g has displaced gives its own back.
+  local second = SHARDS > 1 and g.account and load(call('ZRANGE', lane_key(lane_path(g), 4), 1, 1)[1] or '')
+  if second then withdraw_request(second, false) end
 end
 
 local function delay(g, ms)
