@@ -58,14 +58,13 @@ class Call:
         request.read()
         await self._credentials.authorize(request, outgoing.body)
         response = await self._transport.handle_async_request(request)
-        self.request_id = next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
+        request_id = next(filter(None, map(response.headers.get, _REQUEST_ID_HEADERS)), None)
+        self.request_id = self._credentials.hide_in(request_id)
         return response
 
     async def failure_in(self, response: httpx.Response) -> Failure:
         body = await read_at_most(response, _ERROR_BYTES)
-        # This comes before the message is cut to length, which could leave half of a key.
-        text = self._credentials.hide_in(body.decode(errors="replace"))
-        return self.scrub(failures.of_response(response.status_code, response.headers, text.encode()))
+        return self.scrub(failures.of_response(response.status_code, response.headers, body))
 
     async def stream_to(self, body: Body, sink: Callable[[bytes], bool]) -> bool:
         """As `Body.stream_to`, but `sink` gets Messages events whatever upstream speaks."""

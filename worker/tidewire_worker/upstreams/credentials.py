@@ -16,10 +16,10 @@ import httpx
 from dotenv import dotenv_values
 
 from tidewire.errors import SetupError
-from tidewire.protocol.jsonio import dumps, loads
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.upstreams import UpstreamConfig
+from tidewire_worker.http.messages import basic_credentials
 
 T = TypeVar("T")
 
@@ -28,7 +28,17 @@ _DEFAULT_AUTH = {"anthropic": "x-api-key", "foundry": "x-api-key"}
 _REMEMBERED_TOKENS = 8
 # A shorter key is a placeholder, such as "none", and hiding it would only garble an error.
 _SHORTEST_SECRET = 8
-_HIDDEN = b"[key]"
+# An error that is cut to length may end within a key, so a key is known by this much of its beginning.
+_TELLING_CHARS = 12
+_HIDDEN = "[key]"
+
+
+def _hide(secret: str, text: str) -> str:
+    beginning, ending = secret[:_TELLING_CHARS], secret[_TELLING_CHARS:]
+    before, *afters = text.replace(secret, _HIDDEN).split(beginning)
+    # `commonprefix` compares by character, which is wrong for paths and right here.
+    rests = (after.removeprefix(os.path.commonprefix([after, ending])) for after in afters)  # noqa: RUF071
+    return _HIDDEN.join([before, *rests])
 
 
 class Credentials:
@@ -44,11 +54,16 @@ class Credentials:
 
     def hide_in(self, value: T) -> T:
         """A copy of some JSON with no secret in it. Some servers quote the key, or every header."""
-        text = dumps(value)
-        for secret in self.secrets:
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(dumps(secret)[1:-1], _HIDDEN)
-        return cast(T, loads(text))
+        hidden: Any = value
+        if isinstance(value, dict):
+            hidden = {self.hide_in(name): self.hide_in(item) for name, item in value.items()}
+        elif isinstance(value, list):
+            hidden = [self.hide_in(item) for item in value]
+        elif isinstance(value, str):
+            for secret in self.secrets:
+                if len(secret) >= _SHORTEST_SECRET:
+                    hidden = _hide(secret, hidden)
+        return cast(T, hidden)
 
     def check(self) -> None:
         """Raise a SetupError unless they can be found. This may block."""
@@ -151,9 +166,10 @@ class GoogleToken(_CloudCredentials):
 
 def credentials_for(name: str, config: UpstreamConfig, settings: Settings) -> Credentials:
     headers = {header: _secret(name, variable) for header, variable in config.headers_env.items()}
-    secrets = list(headers.values())
-    if password := httpx.URL(config.url or "").password:
-        secrets.append(password)
+    # A server may quote a header whole, or only what follows a scheme such as "Bearer".
+    secrets = [form for value in headers.values() for form in (value, value.split()[-1])]
+    if (url := httpx.URL(config.url or "")).password:
+        secrets += [url.password, basic_credentials(url).decode().split()[-1]]
     if config.key_env:
         secrets.append(key := _secret(name, config.key_env))
         auth = config.auth or _DEFAULT_AUTH.get(config.type, "bearer")
