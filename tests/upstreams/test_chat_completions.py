@@ -47,7 +47,10 @@ def test_a_whole_request_is_translated_into_what_the_sdk_describes():
         "system": [text("Be brief."), text("Be kind.", cache_control={"type": "ephemeral"})],
         "messages": [
             {"role": "user", "content": [PHOTO, text("When?")]},
-            {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "s"}, *calls]},
+            {
+                "role": "assistant",
+                "content": [{"type": "thinking", "thinking": "", "signature": "s"}, *calls],
+            },
             {"role": "user", "content": [*results, text("Well?")]},
         ],
         "tools": [{"name": "tide", "description": "Tides.", "input_schema": SCHEMA, "strict": True}],
@@ -112,6 +115,10 @@ def test_a_whole_request_is_translated_into_what_the_sdk_describes():
         (said({"type": "image", "source": {"type": "file", "file_id": "f"}}), "file"),
         (said({"type": "tool_result", "tool_use_id": "a", "content": [PHOTO]}), "image"),
         ({"messages": [*HELLO["messages"], {"role": "assistant", "content": "Once"}]}, "assistant turn"),
+        (said(text("Hi", next_years_field=1)), "text.next_years_field"),
+        (said(PHOTO | {"next_years_field": 1}), "image.next_years_field"),
+        ({"tool_choice": {"type": "any"}}, "tool_choice"),
+        ({"output_format": {"type": "json_schema", "schema": {}, "novel": 1}}, "format.novel"),
         (said("not a block"), "valid Messages request"),
     ],
 )
@@ -123,7 +130,14 @@ def test_what_has_no_faithful_translation_is_refused_by_name(fields, named):
 
 def chunk(delta=None, finish=None, **more):
     choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-    return {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices, **more}
+    return {
+        "id": "c",
+        "object": "chat.completion.chunk",
+        "created": 1,
+        "model": "m",
+        "choices": choices,
+        **more,
+    }
 
 
 def piece(index, arguments, **opening):
@@ -189,6 +203,8 @@ def test_odd_calls_and_reasoning_become_a_turn_that_claude_takes_back():
     ("last", "stop_reason"),
     [
         (chunk({}, "length"), "max_tokens"),
+        (chunk({}, "model_length"), "max_tokens"),
+        (chunk({}, "eos_token"), "end_turn"),
         (chunk({}, "content_filter"), "refusal"),
         (chunk({"refusal": "No."}, "stop"), "refusal"),
         (chunk({"content": " and"}), None),
@@ -199,12 +215,36 @@ def test_an_answer_stops_as_it_did_and_one_cut_short_does_not(last, stop_reason)
     assert (message["stop_reason"], message["stopped"]) == (stop_reason, stop_reason is not None)
 
 
-def test_an_answer_that_is_not_streamed_is_read():
-    whole = {"choices": [{"message": {"content": "High"}, "finish_reason": "stop"}]}
-    assert translated(json.dumps(whole).encode(), 7)["content"] == [text("High")]
+@pytest.mark.parametrize(("reason", "retryable"), [("abort", True), ("function_call", False)])
+def test_an_answer_that_the_server_gave_up_or_ended_strangely_is_no_success(reason, retryable):
+    with pytest.raises(Failure) as raised:
+        translated(sse([chunk({"content": "High"}), chunk({}, reason)]))
+    assert reason in raised.value.message and raised.value.retryable == retryable
 
 
-@pytest.mark.parametrize("body", [sse([{"error": {"message": "No room."}}]), b'{"detail": "No room."}'])
+def test_the_last_event_needs_no_blank_line_but_must_be_whole():
+    body = sse([chunk({"content": "High"}), chunk({}, "stop")], end=b"").rstrip()
+    assert translated(body)["stopped"] and not translated(body[:-2])["stopped"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_an_answer_that_is_not_streamed_is_read_with_each_of_its_calls(encoding):
+    calls = [{"function": {"name": "tide", "arguments": json.dumps({"n": n})}} for n in range(2)]
+    whole = {"choices": [{"message": {"content": "High", "tool_calls": calls}, "finish_reason": "stop"}]}
+    first, *blocks = translated(json.dumps(whole).encode(encoding), 2)["content"]
+    assert first == text("High") and [block["input"] for block in blocks] == [{"n": 0}, {"n": 1}]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        sse([{"error": {"message": "No room."}}]),
+        b'{"detail": "No room."}',
+        b"event: error\ndata: No room.\n\n",
+        b'event: error\ndata: {"message": "No room."}\n\n',
+        b"<p>No room.</p>",
+    ],
+)
 def test_an_error_under_a_200_keeps_its_words(body):
     with pytest.raises(Failure) as raised:
         translated(body)

@@ -1,8 +1,8 @@
 """Translate a Messages request into one for Chat Completions. No I/O.
 
 Whatever has no faithful translation is refused by name, and that includes any field that is new to us. Only
-two things are left out: hints that can't change an answer, and Claude's earlier thinking, which is sealed
-for Claude.
+two things are left out: hints that can't change an answer, and the parts of Claude's earlier answers that
+only Claude can read, such as thinking and citations.
 """
 
 from collections.abc import Collection
@@ -19,6 +19,7 @@ _TRANSLATED_FIELDS = (
     *("model", "max_tokens", "stream", "system", "messages", "stop_sequences", "metadata"),
     *("tools", "tool_choice", "output_config", "output_format", "thinking"),
 )
+_TEXT_FIELDS = ("type", "text", "citations", "parsed_output")  # the SDK adds the last to its own copy
 _ONLY_FOR_CLAUDE = ("thinking", "redacted_thinking")
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
@@ -62,6 +63,7 @@ def _texts(blocks: list[Json], place: str) -> list[str]:
     for block in blocks:
         if block["type"] != "text":
             raise _lacks(f"a `{block['type']}` block in {place}")
+        _allow_only(block, _TEXT_FIELDS, "text.")
     return [block["text"] for block in blocks]
 
 
@@ -93,6 +95,7 @@ def _user(blocks: list[Json]) -> list[Json]:
 def _user_part(block: Json) -> Json:
     if block["type"] != "image":
         return {"type": "text", "text": _texts([block], "a user turn")[0]}
+    _allow_only(block, ("type", "source"), "image.")
     source = block["source"]
     if source["type"] == "base64":
         url = f"data:{source['media_type']};base64,{source['data']}"
@@ -129,10 +132,14 @@ def _assistant(blocks: list[Json]) -> list[Json]:
 
 
 def _tool_fields(request: Json) -> Json:
+    choice = request.get("tool_choice")
     if not request.get("tools"):
+        if choice and choice["type"] not in ("auto", "none"):
+            raise _lacks("a `tool_choice` that demands a call when there are no tools")
         return {}
     fields: Json = {"tools": [_tool(tool) for tool in request["tools"]]}
-    if choice := request.get("tool_choice"):
+    if choice:
+        _allow_only(choice, ("type", "name", "disable_parallel_tool_use"), "tool_choice.")
         if choice["type"] == "tool":
             fields["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}}
         else:
@@ -159,6 +166,7 @@ def _output_fields(request: Json) -> Json:
     if format := config.get("format") or request.get("output_format"):
         if format["type"] != "json_schema":
             raise _lacks(f"the output format `{format['type']}`")
+        _allow_only(format, ("type", "schema"), "format.")
         schema = {"name": "output", "schema": format["schema"], "strict": True}
         fields["response_format"] = {"type": "json_schema", "json_schema": schema}
     return fields

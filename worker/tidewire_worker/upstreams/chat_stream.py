@@ -7,6 +7,7 @@ reasoning is treated as hidden thinking: Claude would refuse it in a later reque
 
 import re
 import secrets
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,15 @@ from tidewire_worker.upstreams import failures
 # The most that is held back at once: tool calls, one unfinished event, or an answer that isn't streamed.
 MAX_HELD_BYTES = 32 * 1024 * 1024
 
-_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+# The servers' words for how an answer ended. Any other word might hide a cut, so it fails the attempt.
+_STOP_REASONS = {
+    **dict.fromkeys(("stop", "stop_sequence", "eos", "eos_token", "end_turn"), "end_turn"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use"), "end_turn"),  # the calls themselves tell
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "max_tokens"),
+    "content_filter": "refusal",
+}
+_GAVE_UP = ("abort", "insufficient_system_resource")
+_BLANK = b" \t\r\n" + BOM_UTF8
 _VALID_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _PING = {"type": "ping"}
 
@@ -52,31 +61,44 @@ class ChatStream:
 
     def feed(self, chunk: bytes) -> bytes:
         """Never returns nothing, so that the reader can tell a busy upstream from a silent one."""
-        if self._is_stream is None and chunk.strip():
-            self._is_stream = not chunk.lstrip().startswith((b"{", b"["))
+        if self._is_stream is None and (opening := chunk.lstrip(_BLANK)):
+            self._is_stream = not opening.startswith((b"{", b"[", b"<"))
         if not self._is_stream:
             self._unstreamed.append(chunk)
-        finished = self._parser.feed(chunk) if self._is_stream else []
+        finished = self._parser.feed_named(chunk) if self._is_stream else []
         self._unparsed_bytes = 0 if finished else self._unparsed_bytes + len(chunk)
         if self._unparsed_bytes + self._call_bytes > MAX_HELD_BYTES:
             raise _malformed(f"holds back more than {MAX_HELD_BYTES} bytes")
-        events: list[Json] = []
-        for data in finished:
-            events += self._close() if data.strip() == b"[DONE]" else self._read(data)
-        return _encode(events or [_PING])
+        return _encode(self._read_events(finished))
 
     def end(self) -> bytes:
         """The body is over. An answer that never said why it stopped is left unfinished."""
-        rest = self._parser.feed(b"\n\n") if self._is_stream else [b"".join(self._unstreamed)]
-        whole = [data for data in rest if data.strip().endswith((b"}", b"]")) and data.strip() != b"[DONE]"]
-        events = (
-            [] if self._is_stream and not self.finished else [e for data in whole for e in self._read(data)]
-        )
-        return _encode([*events, *self._close()] or [_PING])
+        events: list[Json] = []
+        if self._is_stream:
+            # The last event may lack its blank line, or it may have been cut off.
+            last = self._parser.feed_named(b"\n\n")
+            events = self._read_events([(name, data) for name, data in last if _is_json(data)])
+        elif self._is_stream is not None:
+            events = self._read_document(b"".join(self._unstreamed).lstrip(_BLANK))
+        return _encode([*events, *self._close()])
+
+    def _read_events(self, named: list[tuple[bytes, bytes]]) -> list[Json]:
+        events: list[Json] = []
+        for name, data in named:
+            if name == b"error":
+                raise failures.of_body(data)
+            if data.strip() == b"[DONE]":
+                events += self._close()
+            elif data.lstrip().startswith((b"{", b"[")):  # Anything else is a keep-alive.
+                events += self._read(data)
+        return events
+
+    def _read_document(self, body: bytes) -> list[Json]:
+        if body.startswith(b"<"):  # a proxy's own page
+            raise failures.of_body(body)
+        return self._read(body)
 
     def _read(self, data: bytes) -> list[Json]:
-        if not data.lstrip().startswith((b"{", b"[")):  # a keep-alive
-            return []
         try:
             chunk = parse(data)
             if not isinstance(chunk, dict) or chunk.get("error") or chunk.get("object") == "error":
@@ -101,12 +123,10 @@ class ChatStream:
                 events.append(block_start(0, {"type": "text", "text": ""}))
                 self._in_text = True
             events.append(block_delta(0, "text_delta", text))
-        for piece in delta.get("tool_calls") or ():
-            self._add_to_call(piece)
-        if choice.get("finish_reason") == "error":
-            raise failures.of_error(choice)
+        for position, piece in enumerate(delta.get("tool_calls") or ()):
+            self._add_to_call(piece if self._is_stream else piece | {"index": position})
         if choice.get("finish_reason"):
-            self._ending = choice
+            self._ending = _ending_of(choice)
         return events
 
     def _start(self) -> Json:
@@ -119,10 +139,8 @@ class ChatStream:
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": {
-                "input_tokens": 0,
-                "output_tokens": 0,
-            },  # Chat Completions reports usage only at the end.
+            # Chat Completions reports usage only at the end.
+            "usage": {"input_tokens": 0, "output_tokens": 0},
         }
         return {"type": "message_start", "message": message}
 
@@ -130,9 +148,8 @@ class ChatStream:
         id, function = piece.get("id") or "", piece.get("function") or {}
         call = self._call_at.get(piece.get("index"))
         # Some servers give every call the same index, or none, so a new name with a new id is a new call.
-        if call is None or (
-            function.get("name") and call.name and (id != call.id or "index" not in piece) and id
-        ):
+        opens_a_call = bool(id and function.get("name"))
+        if call is None or (opens_a_call and call.name and (id != call.id or "index" not in piece)):
             call = self._call_at[piece.get("index")] = _ToolCall()
             self._calls.append(call)
         call.id = call.id or id
@@ -163,13 +180,36 @@ class ChatStream:
         self._used_ids.add(id)
         return id
 
-    def _stop(self, choice: Json) -> Json:
-        reason = "refusal" if self._refused else _STOP_REASONS.get(str(choice["finish_reason"]))
-        if reason or self._calls:
-            return {"stop_reason": reason or "tool_use", "stop_sequence": None}
-        if isinstance(sequence := choice.get("stop_reason"), str):  # vLLM names the stop sequence
-            return {"stop_reason": "stop_sequence", "stop_sequence": sequence}
-        return {"stop_reason": "end_turn", "stop_sequence": None}
+    def _stop(self, ending: Json) -> Json:
+        if self._refused:
+            return _stopped("refusal")
+        if self._calls and ending["stop_reason"] in ("end_turn", "stop_sequence"):
+            return _stopped("tool_use")
+        return ending
+
+
+def _stopped(reason: str, sequence: str | None = None) -> Json:
+    return {"stop_reason": reason, "stop_sequence": sequence}
+
+
+def _ending_of(choice: Json) -> Json:
+    word = str(choice["finish_reason"]).lower()
+    if word == "error":
+        raise failures.of_error(choice)
+    if word not in _STOP_REASONS:
+        message = f"Upstream ended its answer with the finish_reason `{word[:100]}`."
+        raise Failure("refused", "api_error", message, retryable=word in _GAVE_UP)
+    if word == "stop" and isinstance(sequence := choice.get("stop_reason"), str):  # as vLLM names it
+        return _stopped("stop_sequence", sequence)
+    return _stopped(_STOP_REASONS[word])
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        parse(data)
+    except ValueError:
+        return False
+    return True
 
 
 def _usage(reported: Json) -> Json:
@@ -189,4 +229,6 @@ def _malformed(problem: str) -> Failure:
 
 
 def _encode(events: list[Json]) -> bytes:
-    return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event)) for event in events)
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event)) for event in events or [_PING]
+    )

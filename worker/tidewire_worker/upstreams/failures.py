@@ -61,12 +61,16 @@ _STATUS_OF_NAME = STATUS_OF_TYPE | {
 }
 
 
-def of_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+def of_body(body: bytes, status: int | None = None, *, name: str = "") -> Failure:
     try:
         data = parse(body)
     except ValueError:  # a 413, or a proxy's own page
         data = body.decode(errors="replace")
-    failure = of_error(data, status, name=headers.get("x-amzn-errortype", "").partition(":")[0])
+    return of_error(data, status, name=name)
+
+
+def of_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    failure = of_body(body, status, name=headers.get("x-amzn-errortype", "").partition(":")[0])
     failure.retry_after = retry_after_s(headers)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         failure.retryable = verdict == "true"
