@@ -154,6 +154,23 @@ def test_the_file_replaces_a_built_in_price_and_gives_one_to_an_unknown_model():
     assert cost(OPUS, PLAIN, spare, {"ours": {"input": 0, "output": 0}, OPUS: {"input": 1, "output": 5}}) == 0
 
 
+@pytest.mark.parametrize(
+    ("models", "expected"),
+    [({}, 0.00385), ({HAIKU: f"anthropic.{HAIKU}"}, 0.00385), ({HAIKU: f"global.anthropic.{HAIKU}"}, 0.0035)],
+)
+def test_a_model_on_bedrock_has_a_price_without_the_date_in_its_name(models, expected):
+    assert cost(HAIKU, PLAIN, {"type": "bedrock", "region": "us-east-1", "models": models}) == expected
+
+
+def test_a_price_in_the_file_has_no_regional_premium():
+    ours, regional = {OPUS: {"input": 1, "output": 5}}, {"type": "vertex", "project": "p", "region": "eu"}
+    assert cost(OPUS, PLAIN, regional, ours) == 0.0035
+
+
+def test_fast_mode_multiplies_a_price_in_the_file_as_it_does_the_built_in_one():
+    assert cost(OPUS, PLAIN | {"speed": "fast"}, overrides={OPUS: {"input": 1, "output": 5}}) == 0.007
+
+
 def reserve(known, extra=None, **options):
     request = {"model": HAIKU, "max_tokens": 1000, "messages": ["a" * 25_000], **(extra or {})}
     return known.reserve("acme", request, Options(customer="c", **options))

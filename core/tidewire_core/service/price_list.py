@@ -6,10 +6,11 @@ Only the prices that come with the installed package are used. Nothing is fetche
 import re
 from datetime import datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from genai_prices import Usage
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelPrice
+from genai_prices.types import ModelInfo, ModelPrice
 
 from tidewire_core.generation.charges import Charge, nanodollars
 from tidewire_core.service.upstreams import Price, UpstreamConfig
@@ -21,22 +22,47 @@ _REGIONAL_PREMIUM = Decimal("1.1")
 _BEFORE_REGIONAL_PREMIUM = re.compile(r"claude-(3|(opus|sonnet)-4(-[01])?($|@|-\d{8}))")
 
 
+class Tariff(NamedTuple):
+    price: ModelPrice
+    factor: Decimal = Decimal(1)  # multiplies the price of tokens, but not that of searches
+
+
 def find(
     overrides: dict[str, Price], upstream: UpstreamConfig, model: str, kind: dict[str, str], when: datetime
-) -> ModelPrice | None:
+) -> Tariff | None:
     """`model` is the name in the request. `kind` picks the price of a batch or of fast mode."""
     # A deployment or a gateway may call Claude by any name, but another provider's model isn't Claude.
     names = [upstream.model_name(model)] + ([] if upstream.type == "openai" else [model])
-    for name in names:
-        if name in overrides:
-            return _from_override(overrides[name], batch=kind.get("processing") == "batch")
-    providers = get_snapshot().providers
+    listed = next(filter(None, (_listed(upstream, name) for name in names)), None)
+    if override := next((overrides[name] for name in names if name in overrides), None):
+        price = _from_override(override, batch=kind.get("processing") == "batch")
+        return Tariff(price, _fast_factor(listed, when)) if listed and "speed" in kind else Tariff(price)
+    if listed is None or (price := listed.get_prices(when, kind)).input_mtok is None:
+        return None
+    on_regional_vertex = upstream.type == "vertex" and upstream.region not in (None, "global")
+    if on_regional_vertex and not _BEFORE_REGIONAL_PREMIUM.match(model):
+        return Tariff(price, _REGIONAL_PREMIUM)
+    return Tariff(price)
+
+
+def _listed(upstream: UpstreamConfig, name: str) -> ModelInfo | None:
     provider = get_snapshot().find_provider(None, _provider_id(upstream), None)
-    for name in names:
-        if found := provider.find_model(name, all_providers=providers):
-            price = found.get_prices(when, kind)
-            return None if price.input_mtok is None else price
-    return None
+    found = provider.find_model(name, all_providers=get_snapshot().providers)
+    if found or upstream.type != "bedrock":
+        return found
+    # The package knows some of Bedrock's models only by a name that has the date of their release.
+    scope = "global" if name.startswith("global.") else "regional"
+    dated = re.escape(f"{scope}.anthropic.{name.rpartition('anthropic.')[2]}") + r"-\d{8}"
+    return next((each for each in provider.models if re.match(dated, each.id)), None)
+
+
+def _fast_factor(listed: ModelInfo, when: datetime) -> Decimal:
+    """How many times the usual price fast mode costs."""
+    fast, usual = (
+        listed.get_prices(when, kind).calc_price(Usage(input_tokens=1000))["total_price"]
+        for kind in ({"speed": "fast"}, {})
+    )
+    return fast / usual if usual else Decimal(1)
 
 
 def _provider_id(upstream: UpstreamConfig) -> str:
@@ -65,7 +91,7 @@ def _from_override(price: Price, *, batch: bool) -> ModelPrice:
     )
 
 
-def cost(price: ModelPrice, upstream: UpstreamConfig, charge: Charge) -> int:
+def cost(tariff: Tariff, charge: Charge) -> int:
     """In nanodollars, to the nearest."""
     counts = {
         "input_tokens": charge.prompt_tokens,  # unlike Anthropic, the package counts cached tokens in these
@@ -75,9 +101,8 @@ def cost(price: ModelPrice, upstream: UpstreamConfig, charge: Charge) -> int:
         "cache_write_1h_tokens": charge.cache_creation_1h_input_tokens,
         "web_searches": charge.web_search_requests,
     }
-    prices = price.calc_price(Usage(**counts))
-    usd = prices["total_price"]
-    on_regional_vertex = upstream.type == "vertex" and upstream.region not in (None, "global")
-    if charge.us_only or (on_regional_vertex and not _BEFORE_REGIONAL_PREMIUM.match(charge.model)):
-        usd += (prices["input_price"] + prices["output_price"]) * (_REGIONAL_PREMIUM - 1)
-    return nanodollars(usd)
+    prices = tariff.price.calc_price(Usage(**counts))
+    factor = tariff.factor * (_REGIONAL_PREMIUM if charge.us_only else 1)
+    return nanodollars(
+        prices["total_price"] + (prices["input_price"] + prices["output_price"]) * (factor - 1)
+    )

@@ -16,7 +16,7 @@ from tidewire_core.service.settings import Settings
 from tidewire_core.service.upstreams import UpstreamsFile, load_upstreams
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelPrice
+    from tidewire_core.service.price_list import Tariff
 
 _MOST_OUTPUT_TOKENS = 10**9
 _MOST_RESERVED = 2**52  # Lua holds whole numbers exactly up to twice this
@@ -78,11 +78,11 @@ class Prices:
         from tidewire_core.service import price_list
 
         price = self._price(upstream, charge.model, charge.batch, charge.fast, minute)
-        return None if price is None else price_list.cost(price, self._file.upstreams[upstream], charge)
+        return None if price is None else price_list.cost(price, charge)
 
     def _look_up_price(
         self, upstream: str, model: str, batch: bool, fast: bool, minute: int
-    ) -> "ModelPrice | None":
+    ) -> "Tariff | None":
         from tidewire_core.service import price_list
 
         if (config := self._file.upstreams.get(upstream)) is None:
