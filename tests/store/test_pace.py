@@ -34,6 +34,12 @@ def test_a_backlog_uses_most_of_a_limit_and_is_seldom_refused(run, shards, limit
     assert result["used"] >= least_used and result["refused"] <= most_refused, result
 
 
+@pytest.mark.parametrize(("limit", "count"), [(1, 60), (2, 120)])
+def test_even_a_short_backlog_finds_a_low_limit_that_upstream_does_not_state(run, limit, count):
+    result = run(shards=1, limit=limit, count=count)
+    assert result["used"] >= 0.9 and result["refused"] <= 0.05, result
+
+
 @pytest.mark.parametrize("shards", [1, 24])
 def test_interactive_work_probes_within_three_seconds_while_background_work_waits_as_asked(run, shards):
     result = run(shards=shards, limit=100, count=9, refused_at_first=4, wait_ms=25_000, urgent_at_ms=1000)

@@ -18,7 +18,7 @@ local BURST_S = 0.25
 local COOLING_MS = 3000
 local LONGEST_HOLD_MS = 60000
 local KNOWN_MS = 30000 -- for this long after a cut, less proof is needed that the limit is met again
-local BOLDER_MS, BOLDER_STARTS = 8000, 25 -- slow growth speeds up with each such stretch that has no refusal
+local BOLDER_MS, BOLDER_STARTS = 8000, 35 -- slow growth speeds up with each such stretch that has no refusal
 local CUT_GAP_MS = SHARDS > 1 and 600 or 250 -- refusals this soon after a cut were already on their way
 local STRIKES, STRIKE_GAP_STARTS, STRIKE_GAP_MS = 3, 25, 10000 -- what makes refusals a cluster
 local OVERLOAD_SHARE = 0.4
@@ -95,7 +95,7 @@ local function spend(p)
   if p.rate < 2 * p.starts + EASY_RATE then
     local quick_step = math.min(1, p.rate / 8)
     local boldness = math.max(math.min((now - p.struck_at) / BOLDER_MS, p.clean / BOLDER_STARTS), 1)
-    local slow_step = math.min(math.min(0.03, p.rate / 500) * boldness ^ 3, quick_step)
+    local slow_step = math.min(math.min(0.03, p.rate / 700) * boldness ^ 3, quick_step)
     local quickly = p.rate < p.threshold and p.cooling <= now
     p.rate = math.min(p.rate + (quickly and quick_step or slow_step), p.ceiling or MAX_RATE)
   end
@@ -137,7 +137,14 @@ local function cut(p, wait_ms)
     p.threshold = math.min(p.threshold, p.rate)
   end
   p.cooling, p.cut_at = now + COOLING_MS, now
-  p.credit, p.strikes = math.min(p.credit, 1), 0
+  p.credit, p.strikes = 0, 0
+end
+
+-- One refusal fewer is proof enough where the limit was met lately, or where a backlog has only just begun:
+-- its rate has grown from the first guess, and hardly anything has started yet.
+local function strikes_for_a_cut(p, rate_limited)
+  local just_begun = rate_limited and p.cut_at == 0 and p.rate > FIRST_RATE and p.starts <= FIRST_RATE
+  return (just_begun or now - p.cut_at < KNOWN_MS) and STRIKES - 1 or STRIKES
 end
 
 local function strike(p, rate_limited, wait_ms)
@@ -150,7 +157,7 @@ local function strike(p, rate_limited, wait_ms)
   if crept_past then
     p.rate = math.min(math.max(p.rate * TRIM, MIN_RATE), p.rate)
     p.threshold = math.min(p.threshold, p.rate)
-  elseif p.strikes >= STRIKES - (now - p.cut_at < KNOWN_MS and 1 or 0) then
+  elseif p.strikes >= strikes_for_a_cut(p, rate_limited) then
     cut(p, wait_ms)
   end
 end
