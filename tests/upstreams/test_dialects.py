@@ -155,7 +155,9 @@ async def test_our_requests_equal_those_of_anthropics_own_client(system, api, ro
 
 
 async def test_openais_own_client_and_ours_read_the_same_answer(system, api, router_with):
-    body = request(text="Let me see.", thinking="Hm.", tools=[[{"name": "tide", "input": {"at": "Faro"}}] * 2])
+    body = request(
+        text="Let me see.", thinking="Hm.", tools=[[{"name": "tide", "input": {"at": "Faro"}}] * 2]
+    )
     async with (
         openai.AsyncOpenAI(base_url=f"{system.simulator.url}/v1", api_key=KEY) as client,
         client.chat.completions.stream(
@@ -170,7 +172,9 @@ async def test_openais_own_client_and_ours_read_the_same_answer(system, api, rou
     message = await ask(router_with(), "openai", body)
     said, (text, *calls) = completion.choices[0].message, message["content"]
     assert text["text"] == said.content == "Let me see."
-    assert [call["input"] for call in calls] == [json.loads(call.function.arguments) for call in said.tool_calls]
+    assert [call["input"] for call in calls] == [
+        json.loads(call.function.arguments) for call in said.tool_calls
+    ]
     assert message["usage"]["output_tokens"] == completion.usage.completion_tokens
     theirs, ours = map(what_matters, await api.upstream({"request": body}))
     assert ours == theirs
@@ -204,7 +208,15 @@ async def test_a_request_to_bedrock_is_signed_as_aws_describes(router_with):
     assert scope.endswith("/eu-west-1/bedrock-mantle/aws4_request")
     assert {"host", "anthropic-version", "x-amz-date", "x-amz-security-token"} <= set(names.split(";"))
     lines = [f"{name}:{headers[name]}" for name in names.split(";")]
-    canonical = ["POST", "/anthropic/v1/messages", "", *lines, "", names, hashlib.sha256(sent[0].content).hexdigest()]
+    canonical = [
+        "POST",
+        "/anthropic/v1/messages",
+        "",
+        *lines,
+        "",
+        names,
+        hashlib.sha256(sent[0].content).hexdigest(),
+    ]
     digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
     key = b"AWS4made-up-signing-secret"
     for part in (*scope.split("/"), "\n".join(["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, digest])):
@@ -213,8 +225,33 @@ async def test_a_request_to_bedrock_is_signed_as_aws_describes(router_with):
     assert "made-up-session-token" in credentials.secrets
 
 
+async def test_a_signed_request_to_bedrock_equals_that_of_anthropics_own_client(system, router_with):
+    upstream, sent = router_with().upstreams["signed"], []
+    body = {"model": NEW_MODEL, "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    async with anthropic.AsyncAnthropicBedrockMantle(
+        base_url=f"{system.simulator.url}/anthropic", aws_region="eu-west-1"
+    ) as client:
+        theirs = (await client.messages.with_raw_response.create(**body)).http_request
+    transport = httpx.MockTransport(lambda request: sent.append(request) or httpx.Response(200))
+    api_headers = ApiHeaders(theirs.headers["anthropic-version"])
+    outgoing = upstream.dialect.messages(NEW_MODEL, api_headers, json.dumps(body).encode())
+    await Call(transport, upstream.credentials, outgoing, 30).send()
+
+    def signed(request):
+        scope, names = re.search(
+            r"Credential=(\S+), SignedHeaders=(\S+),", request.headers["authorization"]
+        ).groups()
+        needed = ("host", "content-type", "anthropic-version", "x-amz-security-token")
+        headers = {name: request.headers[name] for name in needed if name in names.split(";")}
+        return str(request.url), json.loads(request.content), re.sub(r"/\d{8}/", "/DATE/", scope), headers
+
+    assert signed(sent[0]) == signed(theirs) and len(signed(theirs)[-1]) == 4
+
+
 @pytest.mark.parametrize(("expires_in", "tokens"), [(3600, 1), (1, 3)])
-async def test_a_google_token_is_shared_until_it_is_about_to_expire(system, api, router_with, expires_in, tokens):
+async def test_a_google_token_is_shared_until_it_is_about_to_expire(
+    system, api, router_with, expires_in, tokens
+):
     router, body = router_with(f"{system.simulator.url}/simulator/token?expires_in={expires_in}"), request()
     await asyncio.gather(*(ask(router, "google", body, ApiHeaders("2023-06-01")) for _ in range(3)))
     seen = await api.upstream({"request": body})
