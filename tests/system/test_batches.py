@@ -34,6 +34,14 @@ def end_leases(system):
     client.zadd("tidewire:batches", dict.fromkeys(client.zrange("tidewire:batches", 0, -1), 0))
 
 
+def stop_looking(system):
+    """Spare the test the seconds for which a worker goes on looking for a batch that it has missed."""
+    client = system.redis.client
+    for key in client.scan_iter("tidewire:batch:*"):
+        if client.hget(key, "missed"):
+            client.hset(key, "missed", 1)
+
+
 async def test_a_batch_member_ends_like_any_other(api, receiver):
     customer = uuid.uuid4().hex
     options = {"priority": "batch", "group": customer, "customer": customer, "webhook_url": receiver.url}
@@ -125,6 +133,12 @@ async def test_a_worker_killed_around_a_submit_or_a_download_gives_each_member_o
         await eventually(lambda: hanging(0))
         end_leases(system)
     system.add_worker()
+
+    async def submitted():
+        stop_looking(system)
+        return await api.upstream(made[0])
+
+    await eventually(submitted)
     for generation in made:
         done = await api.ended(generation)
         assert (done["status"], len(done["attempts"]), len(await api.upstream(generation))) == (

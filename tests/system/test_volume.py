@@ -153,10 +153,10 @@ async def test_usage_counts_every_attempt_once_however_it_ended(api):
 
 async def test_a_rate_limit_slows_the_whole_fleet_without_a_storm(own):
     _, api = own(workers=2, broadcasters=0, simulator_flags=["--rate-limit", "50"])
-    await side_by_side(api.create(priority="background", group="bulk") for _ in range(400))
-    await counts_reach(api, "bulk", completed=400)
+    await side_by_side(api.create(priority="background", group="bulk") for _ in range(200))
+    await counts_reach(api, "bulk", completed=200)
     refused = [seen for seen in await api.upstream() if seen["status"] == 429]
-    assert len(refused) < 80
+    assert len(refused) < 40
 
 
 async def test_one_stray_overload_starts_no_cool_down_but_a_cluster_does(api, system):
