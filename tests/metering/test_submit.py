@@ -63,3 +63,13 @@ async def test_submit_tells_refusals_and_cut_answers_from_whole_ones_and_labels_
     assert generation["metadata"] == {"custom_id": "line-1"}
     ended_at, expires_at = (datetime.fromisoformat(generation[name]) for name in ("ended_at", "expires_at"))
     assert (expires_at - ended_at).total_seconds() == 3600
+
+
+async def test_submit_resumes_with_another_retention_but_not_for_another_customer(api, submit, tmp_path):
+    bodies = [request()]
+    _, first = await submit(bodies)
+    (tmp_path / "out.jsonl").unlink()
+    ended, results = await submit(bodies, "--customer", "another")
+    assert (ended.returncode, results) == (1, {}) and "other options" in ended.stderr
+    ended, results = await submit(bodies, "--retention", "3600")
+    assert (ended.returncode, results) == (0, first), ended.stderr

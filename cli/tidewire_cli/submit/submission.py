@@ -91,11 +91,6 @@ class Submission:
             try:
                 return await self._create(line)
             except TidewireError as error:
-                if error.type == "idempotency_error":
-                    message = (
-                        "This file was submitted with other options. Use the same ones, or a new --group."
-                    )
-                    raise TidewireError("conflict_error", message) from None
                 if error.type not in ("queue_limit_error", "budget_limit_error"):
                     raise
                 if error.retry_after is None or error.retry_after > _LONGEST_WAIT_FOR_ROOM_S:
@@ -113,11 +108,25 @@ class Submission:
         options = dumps(self._options | {"metadata": {"custom_id": line.custom_id}})
         body = b'{"request":%b,%b' % (line.params, options.removeprefix(b"{"))
         key = hashlib.sha256(dumps([self._options["group"], line.digest])).hexdigest()
-        generation = await self._client.request(
-            "POST", "/v1/generations", body, headers={"idempotency-key": key}
-        )
+        try:
+            generation = await self._client.request(
+                "POST", "/v1/generations", body, headers={"idempotency-key": key}
+            )
+        except TidewireError as error:
+            if error.type != "idempotency_error":
+                raise
+            generation = await self._of_an_earlier_run(error)
         # Only an earlier run's generation has ended already, so this follows its retries.
         while self._retry_failed and generation["status"] in ("failed", "cancelled"):
             id = generation["id"]
             generation = await self._client.retry(id, idempotency_key=f"retry-{id}")
         return generation
+
+    async def _of_an_earlier_run(self, refusal: TidewireError) -> Json:
+        """That run gave the line other options. Its generation serves, unless it is billed differently."""
+        if refusal.details:
+            generation = await self._client.get(refusal.details["generation"])
+            if all(generation[name] == self._options[name] for name in ("priority", "customer")):
+                return generation
+        message = "This file was submitted with other options. Use the same ones, or a new --group."
+        raise TidewireError("conflict_error", message)
