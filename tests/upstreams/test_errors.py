@@ -27,26 +27,58 @@ def verdict(failure):
         (422, {"detail": [{"loc": ["body"], "msg": WORDS}]}, ("invalid_request_error", "fail")),
         (403, {"Message": WORDS}, ("permission_error", "fail")),
         (401, {"errors": [{"code": 10000, "message": WORDS}]}, ("authentication_error", "fail")),
-        (429, [{"error": {"code": 429, "message": WORDS, "status": "RESOURCE_EXHAUSTED"}}], ("rate_limit_error", "cool down")),
-        (503, {"error": {"code": 503, "message": WORDS, "status": "UNAVAILABLE"}}, ("overloaded_error", "cool down")),
+        (
+            429,
+            [{"error": {"code": 429, "message": WORDS, "status": "RESOURCE_EXHAUSTED"}}],
+            ("rate_limit_error", "cool down"),
+        ),
+        (
+            503,
+            {"error": {"code": 503, "message": WORDS, "status": "UNAVAILABLE"}},
+            ("overloaded_error", "cool down"),
+        ),
         (429, {"error": {"message": WORDS, "code": "insufficient_quota"}}, ("billing_error", "fail")),
-        (429, {"error": {"message": WORDS, "type": "invalid_request_error"}}, ("rate_limit_error", "cool down")),
-        (500, {"error": {"message": WORDS, "code": "400", "type": "None"}}, ("invalid_request_error", "fail")),
-        (500, {"error": {"message": WORDS, "code": 400, "type": "server_error"}}, ("invalid_request_error", "fail")),
-        (500, {"error": {"message": WORDS, "type": "exceed_context_size_error"}}, ("invalid_request_error", "fail")),
+        (
+            429,
+            {"error": {"message": WORDS, "type": "invalid_request_error"}},
+            ("rate_limit_error", "cool down"),
+        ),
+        (
+            500,
+            {"error": {"message": WORDS, "code": "400", "type": "None"}},
+            ("invalid_request_error", "fail"),
+        ),
+        (
+            500,
+            {"error": {"message": WORDS, "code": 400, "type": "server_error"}},
+            ("invalid_request_error", "fail"),
+        ),
+        (
+            500,
+            {"error": {"message": WORDS, "type": "exceed_context_size_error"}},
+            ("invalid_request_error", "fail"),
+        ),
         (500, {"error": {"message": WORDS, "type": "server_error"}}, ("api_error", "retry")),
         (502, f"<html><style>p {{}}</style><p>{WORDS}</p></html>", ("api_error", "retry")),
         (529, anthropic("overloaded_error"), ("overloaded_error", "cool down")),
-        (429, anthropic("rate_limit_error", details={"error_code": "org_spend_limit_reached"}), ("rate_limit_error", "fail")),
+        (
+            429,
+            anthropic("rate_limit_error", details={"error_code": "org_spend_limit_reached"}),
+            ("rate_limit_error", "fail"),
+        ),
         (None, {"error": WORDS}, ("api_error", "fail")),
         (None, WORDS, ("api_error", "fail")),
         (None, {"error": {"message": WORDS, "code": 400}}, ("invalid_request_error", "fail")),
         (None, {"error": {"message": WORDS, "code": 502}}, ("api_error", "retry")),
-        (None, {"type": "error", "error": {"type": "throttlingException", "message": WORDS}}, ("rate_limit_error", "cool down")),
+        (
+            None,
+            {"type": "error", "error": {"type": "throttlingException", "message": WORDS}},
+            ("rate_limit_error", "cool down"),
+        ),
         (None, anthropic("validationException"), ("invalid_request_error", "fail")),
         (None, anthropic("brand_new_error"), ("brand_new_error", "retry")),
     ],
-)  # fmt: skip
+)
 def test_an_error_keeps_its_words_and_is_tried_again_only_if_it_says_so(status, body, expected):
     text = body if isinstance(body, str) else json.dumps(body)
     failure = of_response(status, {}, text.encode()) if status else of_error(body)

@@ -69,7 +69,9 @@ def test_a_tenant_has_only_its_own_list(settings_for):
 
 
 def test_the_plain_settings_describe_the_upstreams_when_the_file_holds_only_prices(settings_for):
-    settings = settings_for("[prices.big]\ninput = 0.1\noutput = 1", fallback_upstream_url="http://127.0.0.1:9")
+    settings = settings_for(
+        "[prices.big]\ninput = 0.1\noutput = 1", fallback_upstream_url="http://127.0.0.1:9"
+    )
     file = load_upstreams(settings)
     assert file.names_for("anyone") == ["primary", "fallback"] and str(file.prices["big"].input) == "0.1"
     assert file.upstreams["fallback"].key_env is None
@@ -85,9 +87,15 @@ def test_the_plain_settings_describe_the_upstreams_when_the_file_holds_only_pric
             "https://bedrock-runtime.eu-west-1.amazonaws.com/anthropic",
         ),
         ('type = "foundry"\nresource = "ours"', "https://ours.services.ai.azure.com/anthropic"),
-        ('type = "vertex"\nproject = "p"', "https://aiplatform.googleapis.com/v1/projects/p/locations/global"),
+        (
+            'type = "vertex"\nproject = "p"',
+            "https://aiplatform.googleapis.com/v1/projects/p/locations/global",
+        ),
         ('type = "vertex"\nproject = "p"\nregion = "eu"', "https://aiplatform.eu.rep.googleapis.com/v1"),
-        ('type = "vertex"\nproject = "p"\nregion = "us-east5"', "https://us-east5-aiplatform.googleapis.com/v1"),
+        (
+            'type = "vertex"\nproject = "p"\nregion = "us-east5"',
+            "https://us-east5-aiplatform.googleapis.com/v1",
+        ),
         ('type = "openai"', "https://api.openai.com/v1"),
     ],
 )
