@@ -152,6 +152,7 @@ def sse(chunks, end=b"data: [DONE]\n\n"):
 def translated(body, size=1000, earlier=()):
     stream = ChatStream({"model": "small", "messages": [{"tool_calls": [{"id": id} for id in earlier]}]})
     out = b"".join(stream.feed(body[at : at + size]) for at in range(0, len(body), size)) + stream.end()
+    stream.check()
     events = [event for event in map(json.loads, SseParser().feed(out)) if event["type"] != "ping"]
     return Fold(events).messages[0] | {"stopped": events[-1]["type"] == "message_stop"}
 

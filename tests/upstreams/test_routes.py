@@ -214,3 +214,10 @@ async def test_a_key_that_upstream_quotes_reaches_no_record_viewer_or_log(clouds
     written = b"".join(path.read_bytes() for path in clouds.folder.rglob("*.aof"))
     assert created["id"].encode() in written
     assert "made-up" not in written.decode(errors="replace") + clouds.logs() + json.dumps(done)
+
+
+async def test_the_last_resorts_text_before_an_error_is_kept_and_metered(tenants):
+    script = request(faults=[{"kind": "error", "after_deltas": 3}], chunk_bytes=100_000)
+    done = await tenants["local"].run(script)
+    assert (done["status"], len(done["attempts"])) == ("failed", 1) and done["text"]
+    assert done["usage"]["input_tokens"] > 0 and done["usage"]["cost_usd"] is None

@@ -71,13 +71,19 @@ class Call:
         try:
             if (translator := self._outgoing.translator) is None:
                 return await body.stream_to(sink)
+
+            def pass_on(events: bytes) -> bool:
+                is_over = sink(events)
+                translator.check()
+                return is_over
+
             try:
-                if await body.stream_to(lambda chunk: sink(translator.feed(chunk))):
+                if await body.stream_to(lambda chunk: pass_on(translator.feed(chunk))):
                     return True
             except NETWORK_ERRORS:
                 if not translator.finished:
                     raise
-            return sink(translator.end())
+            return pass_on(translator.end())
         except Failure as failure:
             raise self.scrub(failure) from None
 

@@ -8,7 +8,7 @@ reasoning is treated as hidden thinking: Claude would refuse it in a later reque
 import re
 import secrets
 from codecs import BOM_UTF8
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tidewire.protocol.events import block_delta, block_start, block_stop
@@ -41,7 +41,10 @@ class _ToolCall:
 
 
 class ChatStream:
+    """The events before a failure still count, so `feed` and `end` return those, and `check` raises it."""
+
     def __init__(self, request: Json) -> None:
+        self._failure: Failure | None = None
         self._model = request["model"]
         self._used_ids = {call["id"] for turn in request["messages"] for call in turn.get("tool_calls", ())}
         self._parser = SseParser()
@@ -58,6 +61,13 @@ class ChatStream:
     def finished(self) -> bool:
         """Whether the model has said why it stopped. Only the usage can follow that."""
         return self._ending is not None
+
+    def check(self) -> None:
+        if failure := self._failure:
+            self._failure = None
+            # Usage comes last, so what an answer cost until it failed has to be estimated, as for a break.
+            has_output = self._in_text or self._calls
+            raise replace(failure, kind="broken") if has_output and failure.kind == "refused" else failure
 
     def feed(self, chunk: bytes) -> bytes:
         """Never returns nothing, so that the reader can tell a busy upstream from a silent one."""
@@ -80,17 +90,21 @@ class ChatStream:
             events = self._read_events([(name, data) for name, data in last if _is_json(data)])
         elif self._is_stream is not None:
             events = self._read_document(b"".join(self._unstreamed).lstrip(_BLANK))
-        return _encode([*events, *self._close()])
+        return _encode(events if self._failure else [*events, *self._close()])
 
     def _read_events(self, named: list[tuple[bytes, bytes]]) -> list[Json]:
         events: list[Json] = []
-        for name, data in named:
-            if name == b"error":
-                raise failures.of_body(data)
-            if data.strip() == b"[DONE]":
-                events += self._close()
-            elif data.lstrip().startswith((b"{", b"[")):  # Anything else is a keep-alive.
-                events += self._read(data)
+        try:
+            for name, data in named:
+                if name == b"error":
+                    raise failures.of_body(data)
+                if data.strip() == b"[DONE]":
+                    events += self._close()
+                    break
+                if data.lstrip().startswith((b"{", b"[")):  # Anything else is a keep-alive.
+                    events += self._read(data)
+        except Failure as failure:
+            self._failure = failure
         return events
 
     def _read_document(self, body: bytes) -> list[Json]:
@@ -198,7 +212,7 @@ def _ending_of(choice: Json) -> Json:
         raise failures.of_error(choice)
     if word not in _STOP_REASONS:
         message = f"Upstream ended its answer with the finish_reason `{word[:100]}`."
-        raise Failure("refused", "api_error", message, retryable=word in _GAVE_UP)
+        raise Failure("broken", "api_error", message, retryable=word in _GAVE_UP)
     if word == "stop" and isinstance(sequence := choice.get("stop_reason"), str):  # as vLLM names it
         return _stopped("stop_sequence", sequence)
     return _stopped(_STOP_REASONS[word])
