@@ -60,6 +60,18 @@ async def test_the_transcript_pages_back_and_leaves_out_a_deleted_turn(api, name
     assert ids((await page(api, name))["data"]) == ids(chat[::2])
 
 
+async def test_paging_back_never_leaves_the_conversations_own_branch(api, name, chat):
+    """A backend checks that the user owns the chat, and passes `before` on from the browser."""
+    stranger = await api.run(conversation=f"{name}-stranger", follows="latest")
+    fork = await api.run(conversation=f"{name}-fork", follows=chat[0]["id"])
+    deeper = await api.run(conversation=f"{name}-deeper", follows=chat[2]["id"])
+    assert ids((await page(api, deeper["conversation"], before=chat[2]["id"]))["data"]) == ids(chat[:2])
+    for _ in ("stored", "deleted"):
+        assert (await page(api, stranger["conversation"], before=chat[2]["id"]))["data"] == []
+        assert ids((await page(api, fork["conversation"], before=chat[2]["id"]))["data"]) == ids(chat[:1])
+        await api.delete(f"/v1/generations/{chat[2]['id']}")
+
+
 async def test_an_edit_or_a_retry_replaces_its_turn(api, name, chat):
     edit = await api.run(saying("edit", faults=[{"status": 400}]), conversation=name, follows=chat[0]["id"])
     assert ids((await page(api, name))["data"]) == ids([chat[0], edit])

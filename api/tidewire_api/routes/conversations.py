@@ -1,10 +1,12 @@
 """Read a conversation's transcript."""
 
+import contextlib
 from collections.abc import AsyncIterator
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
+from tidewire.errors import NotFound
 from tidewire.protocol.jsonio import Json, loads
 from tidewire_api import ai_sdk, pages, schemas
 from tidewire_api.context import Context, context_of
@@ -48,7 +50,7 @@ async def get_conversation(
         return [shown]
 
     if before:
-        turns = context.generations.branch(await pages.place_of(context, tenant, before, "before"))
+        turns = _branch_before(context, tenant, id, before.strip())
     else:
         turns = _current_branch(context, tenant, id)
     page = await pages.fill(_within(id, turns) if grant else turns, limit, show)
@@ -61,6 +63,19 @@ async def _current_branch(context: Context, tenant: str, name: str) -> AsyncIter
     if newest := await conversations.newest(context.generations, tenant, name):
         yield newest
         async for record in context.generations.branch(newest):
+            yield record
+
+
+async def _branch_before(context: Context, tenant: str, name: str, id: str) -> AsyncIterator[Record]:
+    """Backends pass `id` on from a browser, so it must never lead into somebody else's conversation."""
+    place = await pages.place_of(context, tenant, id, "before")
+    is_its_own = False
+    with contextlib.suppress(NotFound):
+        is_its_own = (await context.generations.fetch_plan(id)).conversation == name
+    # One that was deleted or is in another conversation only says how far to go along the current branch.
+    turns = context.generations.branch(place) if is_its_own else _current_branch(context, tenant, name)
+    async for record in turns:
+        if record.order < place.order:
             yield record
 
 
