@@ -69,9 +69,8 @@ class Connection(asyncio.Protocol):
         self._deadline: float | None = self._heard + shared.settings.handshake_timeout_s
         self._stalled_since: float | None = None
         self._messages_left: float = MESSAGE_BURST
-        self._stray_bytes_left = (
-            _HANDSHAKE_BYTES  # what may arrive before the session begins, or after it ends
-        )
+        # What may arrive before the session begins, or after it ends.
+        self._stray_bytes_left = _HANDSHAKE_BYTES
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport

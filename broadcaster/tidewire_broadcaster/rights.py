@@ -59,12 +59,12 @@ async def check_subscription(hub: Hub, grant: Grant, target: Target, cursor: byt
 async def cancel(hub: Hub, grants: Sequence[Grant], target: Target) -> None:
     relevant = [grant for grant in grants if grant.conversation or grant.generation == target.name]
     able = [grant for grant in relevant if await _may_cancel(hub, grant)]
+    for_the_conversation = [grant for grant in able if grant.conversation == target.name]
     if target.kind == "id" and able and await cover(hub, able, target.name):
         await persistently(lambda: takeover.cancel(hub.store, target.name))
-    elif target.kind == "conversation" and (
-        own := [each for each in able if each.conversation == target.name]
-    ):
-        await persistently(lambda: conversations.cancel(hub.store, own[0].tenant, target.name))
+    elif target.kind == "conversation" and for_the_conversation:
+        tenant = for_the_conversation[0].tenant
+        await persistently(lambda: conversations.cancel(hub.store, tenant, target.name))
     else:
         raise not_allowed("cancelling that; subscribe with one that has can_cancel")
 

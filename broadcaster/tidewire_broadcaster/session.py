@@ -83,8 +83,8 @@ class Session:
     def _subscribe(self, target: Target, asked: Subscribe) -> None:
         grant = self._tokens.verify(asked.token)
         is_named = rights.names(grant, target)
-        is_good = self._hub.revoked.is_known_good(grant)
-        if not is_good and self._hub.revoked.is_known_revoked(grant):
+        needs_check = not self._hub.revoked.is_known_good(grant)
+        if needs_check and self._hub.revoked.is_known_revoked(grant):
             raise revoked()
         if not self._take_place(grant):
             return
@@ -101,10 +101,11 @@ class Session:
                 asked = asked._replace(cursor=cursors.UNKNOWN)
             self._make_room_for(target)
             entry = self._entries[target] = Entry(grant, None)
-            is_good = is_good and is_named and not (target.kind == "id" and cursors.is_end(asked.cursor))
-            if is_good:
+            claims_the_end = target.kind == "id" and cursors.is_end(asked.cursor)
+            needs_check = needs_check or claims_the_end or not is_named
+            if not needs_check:
                 self._begin(target, grant, asked)
-        if not is_good:
+        if needs_check:
             self._hub.tasks.spawn(self._check(target, entry, asked))
 
     def _take_place(self, grant: Grant) -> bool:
