@@ -117,7 +117,7 @@ async def test_a_wait_after_an_answer_holds_until_the_next_call_waits(api):
 
 
 @pytest.mark.parametrize("how", ["cancel", "cancel_previous", "group", "action_timeout", "on_unwatched"])
-async def test_a_wait_that_ends_unanswered_leaves_a_valid_history_and_takes_no_answer(api, how):
+async def test_a_wait_that_ends_unanswered_leaves_a_valid_history_and_takes_no_answer(api, system, how):
     name = uuid.uuid4().hex
     options = {"action_timeout": {how: 1}, "on_unwatched": {how: "cancel"}}.get(how, {})
     paused = await waiting(api, conversation=name, group=name, **options)
@@ -130,6 +130,8 @@ async def test_a_wait_that_ends_unanswered_leaves_a_valid_history_and_takes_no_a
         assert (await api.ok("GET", f"/v1/groups/{name}"))["counts"]["requires_action"] == 1
         counts = (await api.ok("POST", f"/v1/groups/{name}/cancel"))["counts"]
         assert (counts["requires_action"], counts["cancelled"]) == (0, 1)
+    elif how == "on_unwatched":  # its ten seconds are brought forward
+        assert system.redis.client.zadd("tidewire:unwatched", {paused["id"]: 1}, xx=True, ch=True)
     done = paused | await api.until(paused, lambda current: current["ended_at"])
     if how == "action_timeout":
         assert (done["status"], done["error"]["type"]) == ("failed", "timeout_error")

@@ -58,7 +58,7 @@ def grows(view):
 
 
 async def test_resuming_ten_times_on_alternating_servers_repeats_and_loses_nothing(api, system):
-    created, view = await api.create(request(words=1500, rate=100)), View()
+    created, view = await api.create(request(words=500, rate=100)), View()
     old = []
     for number in range(10):
         old.append(await view.open(created, system.socket_url(number % 2)))
