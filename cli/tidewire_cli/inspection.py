@@ -39,6 +39,7 @@ def _backlog(fleet: Overview) -> str:
 
 async def status(settings: Settings) -> None:
     store = Store(settings)
+    await health.require_usable(store)
     server = await health.inspect(store)
     fleet, roll, paused = await asyncio.gather(overview(store), roll_call(store), pausing.paused_since(store))
     lines = [f"Workers: {len(roll.workers)}"]
@@ -96,6 +97,7 @@ class Doctor:
         self._store = Store(settings)
         self._url = settings.public_url or settings.url or "http://127.0.0.1:8000"
         self._key = settings.api_key or next(iter(settings.tenant_of_key), "")
+        self._redis_answers = False
 
     async def examine(self) -> bool:
         checks: dict[str, Callable[[], Awaitable[str]]] = {
@@ -137,6 +139,7 @@ class Doctor:
             server = await health.inspect(self._store)
         except TidewireError as error:
             raise Problem(f"{error} ({error.__cause__})") from None
+        self._redis_answers = True
         if server.too_full_for:
             raise Problem(f"{_room(server)}. Raise maxmemory, or see that results reach a database.")
         if server.dangers:
@@ -144,6 +147,10 @@ class Doctor:
             raise (Caution if server.eviction == "noeviction" else Problem)(" ".join(server.dangers))
         safety = f"append-only, no eviction, {server.replicas} replica(s)"
         return f"version {server.version}, {safety}, {_room(server)}"
+
+    def _require_redis(self) -> None:
+        if not self._redis_answers:
+            raise Caution("not checked, since that needs Redis")
 
     async def _check_broker(self) -> str:
         verdict = await asyncio.to_thread(broker.check, dispatch.make_app(self._settings), self._settings)
@@ -154,6 +161,7 @@ class Doctor:
         return "it takes messages"
 
     async def _check_database(self) -> str:
+        self._require_redis()
         if (archive := pairing.open_archive(self._store)) is None:
             await pairing.in_any_shard(self._store, pairing.check_unpaired)
             return _NO_DATABASE
@@ -165,6 +173,7 @@ class Doctor:
         return f"{archive.database.kind}, with {_backlog(fleet)}"
 
     async def _check_workers(self) -> str:
+        self._require_redis()
         workers = (await roll_call(self._store)).workers.values()
         if not (slots := sum(worker.slots for worker in workers)):
             raise Problem("no live worker; start one with `tidewire worker`")

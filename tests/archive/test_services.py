@@ -7,7 +7,6 @@ import sys
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness.postgres import Postgres
 from tests.harness.processes import TIDEWIRE, eventually, free_port, run
 from tests.harness.system import System, request
 from tests.harness.viewers import watch, watch_sse
@@ -31,8 +30,22 @@ async def leave_redis(system, *generations):
         await eventually(lambda: not system.redis.client.exists(*keys))
 
 
-async def test_callers_see_no_difference_after_the_move_or_after_redis_is_wiped(own, new_database):
-    system, api = own(database_url=new_database())
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory, postgres):
+    """A system on PostgreSQL. Each test mends what it breaks."""
+    with System(tmp_path_factory.mktemp("faulty"), database_url=postgres.url) as system:
+        system.postgres, system.metrics_port = postgres, free_port()
+        yield system.start(worker_flags=["--metrics-port", system.metrics_port])
+        assert system.crashes() == []
+
+
+@pytest.fixture
+async def api(faulty):
+    async with faulty.client() as client:
+        yield client
+
+
+async def test_callers_see_no_difference_after_the_move_or_after_redis_is_wiped(faulty, api):
     named = {"group": "night", "customer": "ann", "conversation": "chat"}
     body, key = request(text=TEXT, delta_chars=5), {"idempotency-key": "once"}
     first = await api.run(body, headers=key, follows="latest", **named)
@@ -49,10 +62,10 @@ async def test_callers_see_no_difference_after_the_move_or_after_redis_is_wiped(
 
     before, counts = await answers(), await api.ok("GET", "/v1/groups/night")
     assert before[0]["text"] == TEXT
-    await leave_redis(system, first, second, failed, deleted)
+    await leave_redis(faulty, first, second, failed, deleted)
     assert (await api.ok("GET", "/v1/groups/night"))["counts"] == counts["counts"]
     assert (await api.delete(f"/v1/generations/{deleted['id']}")).status_code == 204
-    for change in (lambda: None, system.redis.client.flushall):
+    for change in (lambda: None, faulty.redis.client.flushall):
         change()
         assert await answers() == before
         assert (await api.get(f"/v1/generations/{deleted['id']}")).status_code == 404
@@ -70,19 +83,6 @@ async def metric(api, port, name):
     page = (await api.get(f"http://127.0.0.1:{port}/metrics")).text
     families = text_string_to_metric_families(page)
     return max(sample.value for family in families if family.name == name for sample in family.samples)
-
-
-@pytest.fixture(scope="module")
-def faulty(tmp_path_factory):
-    """A system on a PostgreSQL of its own. Each test mends what it breaks."""
-    folder = tmp_path_factory.mktemp("faulty")
-    with (
-        Postgres(folder, fsync="off").wait_ready() as postgres,
-        System(folder, database_url=postgres.url) as system,
-    ):
-        system.postgres, system.metrics_port = postgres, free_port()
-        yield system.start(worker_flags=["--metrics-port", system.metrics_port])
-        assert system.crashes() == []
 
 
 def rows_of(postgres, generation):
@@ -152,14 +152,23 @@ async def test_another_process_archives_when_the_one_with_the_lease_freezes(faul
         frozen.thaw()
 
 
-@pytest.mark.parametrize("service", ["api", "broadcaster", "worker"])
-async def test_a_service_refuses_to_start_without_the_database_that_the_others_have(faulty, service):
-    port = [] if service == "worker" else ["--port", free_port()]
-    refused = await run(
-        *TIDEWIRE, service, *port, env=faulty.env(database_url=""), cwd=faulty.folder, timeout=30
-    )
-    assert refused.returncode != 0 and "TIDEWIRE_DATABASE_URL isn't set" in refused.stderr
-    assert "Traceback" not in refused.stderr
+async def test_a_redis_that_cannot_work_is_named_once_and_not_as_a_passing_fault(faulty):
+    faulty.redis.client.execute_command("ACL", "SETUSER", "mute", "on", ">pw", "~*", "resetchannels", "+@all")
+    url = faulty.redis.url.replace("//", "//mute:pw@")
+    for shown in await asyncio.gather(
+        *(inspect(faulty, name, redis_url=url) for name in ("doctor", "status"))
+    ):
+        said = shown.stdout + shown.stderr
+        assert shown.returncode != 0 and said.count("won't let Tidewire run PUBLISH") == 1
+        assert "try again" not in said
+
+
+async def test_no_service_starts_without_the_database_that_the_others_have(faulty):
+    commands = (["api", "--port", free_port()], ["broadcaster", "--port", free_port()], ["worker"])
+    how = {"env": faulty.env(database_url=""), "cwd": faulty.folder, "timeout": 30}
+    for refused in await asyncio.gather(*(run(*TIDEWIRE, *command, **how) for command in commands)):
+        assert refused.returncode != 0 and "TIDEWIRE_DATABASE_URL isn't set" in refused.stderr
+        assert "Traceback" not in refused.stderr
 
 
 async def test_a_full_redis_and_a_misspelt_setting_are_shown(faulty):
