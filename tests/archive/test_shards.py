@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
@@ -9,9 +10,10 @@ import pytest
 from tests.archive.moving import Deployment, cancelled, is_gone
 from tests.harness.processes import eventually
 from tests.harness.redis_cluster import RedisCluster
-from tests.harness.store import create, new_generation
+from tests.harness.store import NO_USAGE, beat, claim, commit_of, create, new_generation
 from tidewire.errors import TidewireError
-from tidewire_core.store import ending
+from tidewire_core.store import accounts, commits, ending, mail, queries
+from tidewire_core.store.commits import Release
 from tidewire_core.store.creating import Busy, Idempotency, KeyReused, Parent
 
 ONCE, OTHER_BODY = Idempotency.of("key", b"body"), Idempotency.of("key", b"another body")
@@ -113,3 +115,34 @@ async def test_a_tree_that_spans_shards_is_read_and_expires_as_a_whole(ours):
     await settle(ours)
     assert all([await is_gone(ours, turn.id) for turn in (*turns, live)])
     assert not OF_GENERATIONS & ours.key_kinds()
+
+
+async def test_a_slot_that_was_granted_to_one_generation_is_not_kept_from_a_retry_ahead_of_it(ours):
+    store = ours.store
+    await accounts.set_limits(store, "acme", "ann", accounts.Limits(max_concurrent=1))
+    chats = (str(number) for number in range(1000))
+    home = store.home_of("acme:ann")
+    first, second = islice((chat for chat in chats if store.home_of(f"acme:{chat}") is store.shards[0]), 2)
+    assert home is not store.shards[0]
+    await beat(store)
+    retried = await create(store, customer="ann", conversation=first)
+    await ours.sweep()
+    claimed = await claim(store, retried.id)
+    await create(store, customer="ann", conversation=second)
+    await ours.sweep()
+    # It frees its slot, which goes to the other, and takes its place at the head of the lane again.
+    await commits.send(
+        store, commit_of(claimed, Release(usage=NO_USAGE, delay_ms=0, wait_ms=60_000, crashes=0))
+    )
+    await ours.sweep()
+    assert await claim(store, retried.id)
+
+
+async def test_a_message_that_is_carried_twice_at_once_is_handled_once(ours):
+    root = await cancelled(ours.store, keep_request=True, conversation="chat-0")
+    follower = await create(ours.store, priority="batch", parent=Parent.of(root), conversation="chat-1")
+    source, target = ours.store.shard_of(follower.id), ours.store.shard_of(root.id)
+    assert (await queries.tree_lives(ours.store, [root.id]))[root.id].live == 0
+    await asyncio.gather(mail.carry(source, target), mail.carry(source, target))
+    assert (await queries.tree_lives(ours.store, [root.id]))[root.id].live == 1
+    assert "outbox" not in ours.key_kinds()

@@ -79,7 +79,7 @@ class Postgres(Process):
         return self.url.removesuffix("postgres") + name
 
     def new_schema(self):
-        """A URL whose tables go in an empty schema, which is far quicker to make and remove than a database."""
+        """A URL whose tables go in an empty schema, which is quicker to make and remove than a database."""
         name = f"tidewire_{next(self._names)}"
         self.execute(f"CREATE SCHEMA {name}")
         return f"{self.url}?options=-csearch_path%3D{name}"
