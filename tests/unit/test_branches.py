@@ -72,7 +72,7 @@ def a_message(chance, sent):
         ["end_turn", "end_turn", "tool_use", "tool_use", "pause_turn", "refusal", "max_tokens"]
     )
     if reason == "tool_use" or chance.random() < 0.2:
-        content += [call() for _ in range(chance.randint(1, 3) * (reason != "pause_turn"))]
+        content += [call() for _ in range(chance.randint(1, 3))]
     if reason == "pause_turn" or (reason == "tool_use" and chance.random() < 0.2):
         content.append(call("server_tool_use"))
     return Draft({"content": content, "stop_reason": reason}, stopped=True)
@@ -151,6 +151,10 @@ def said(text, *, error=None):
     [
         (BAD_INPUT, False),
         ({"type": "invalid_request_error", "message": "prompt is too long: 9 tokens > 8 maximum"}, False),
+        ({"type": "invalid_request_error", "message": "Input is too long for requested model."}, False),
+        ({"type": "invalid_request_error", "message": "The maximum context length is 8 tokens."}, False),
+        ({"type": "invalid_request_error", "message": "Gateway: invalid 'messages[2].content'"}, False),
+        ({"type": "invalid_request_error", "message": "tools.0.description: too long for an image"}, True),
         ({"type": "request_too_large", "message": "Too large."}, False),
         ({"type": "invalid_request_error", "message": "max_tokens: too large"}, True),
         ({"type": "overloaded_error", "message": "Busy."}, True),
@@ -158,6 +162,13 @@ def said(text, *, error=None):
 )
 def test_a_failed_turns_question_stays_unless_it_is_what_upstream_rejected(error, kept):
     assert (b"Second" in assembled([said("First"), said("Second", error=error)], prompt_of("Third"))) is kept
+
+
+def test_citations_are_left_out_once_the_documents_that_they_count_may_be_gone():
+    citing = said("Second")
+    citing.state.fold.drafts[0].blocks[0].fields["citations"] = [{"document_index": 0}]
+    assert b"citations" in assembled([said("First"), citing], prompt_of("Third"))
+    assert b"citations" not in assembled([None, citing], prompt_of("Third"))
 
 
 def test_the_callers_own_json_is_passed_on_exactly():

@@ -54,6 +54,8 @@ def test_only_models_up_to_4_5_are_prefilled(models, role):
         (NEW, "one", ["one", " ", "two"], "one two"),
         (NEW, "one ", ["\n", "one", " ", "two"], "one two"),
         (NEW, STORY, [ANCHOR], STORY),
+        (NEW, STORY, [ANCHOR, " if a <"], f"{STORY} if a <"),
+        (OLD, "la " * 30, [" la" * 30], "la " * 59 + "la"),
         (NEW, STORY, [ANCHOR, " On", "ly he."], f"{STORY} Only he."),
         (NEW, STORY, [ANCHOR, " <", "b>"], f"{STORY} <b>"),
     ],
@@ -88,6 +90,19 @@ def test_a_model_that_begins_again_is_noticed_even_when_the_text_ends_as_it_bega
     assert len(refrain) == 40
     with pytest.raises(Failure):
         continued(NEW, f"{refrain} Merrily. {refrain}", [f"{refrain} Merrily. {refrain} Life is a dream."])
+
+
+def test_a_prefill_that_upstream_ignores_or_echoes_is_not_doubled():
+    with pytest.raises(Failure):
+        continued(OLD, STORY, [*STORY, ", and kept the light."])
+
+
+def test_no_part_of_a_tag_of_the_prompt_reaches_a_viewer():
+    state = State(Fold([*START, block_delta(0, "text_delta", STORY)]))
+    pieces = [ANCHOR, " for 1 <", " 2 years.", *"</partial_answer>"]
+    with pytest.raises(Failure):
+        feed(state, map(encode, [*START, *(block_delta(0, "text_delta", piece) for piece in pieces)]), NEW)
+    assert state.fold.text == f"{STORY} for 1 < 2 years."
 
 
 def finished(stop_reason, *kinds):

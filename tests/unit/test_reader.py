@@ -19,6 +19,8 @@ from tidewire_core.generation.views import text_events
 
 @given(messages(), st.data())
 def test_a_response_gives_the_same_message_however_it_is_cut(events, data):
+    if not any(event["type"] == "message_delta" for event in events):
+        events.append({"type": "message_delta", "delta": {"stop_reason": "max_tokens"}})
     if events[-1]["type"] != "message_stop":
         events.append({"type": "message_stop"})
     encoded = [encode(event) for event in events]

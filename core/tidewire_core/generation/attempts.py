@@ -125,8 +125,10 @@ class Attempt:
     @property
     def lacks_input(self) -> bool:
         """Whether upstream accepted the request, but hasn't said how many tokens it read."""
-        charges = self.charges_so_far()
-        return self.status == 200 and not any(charge.prompt_tokens for charge in charges)
+        count = self.tally.reported.get("input_tokens")
+        if self.status != 200 or (type(count) is int and count > 0):  # This usual case needs no charges.
+            return False
+        return not any(charge.prompt_tokens for charge in self.charges_so_far())
 
     def close(
         self, outcome: Outcome, draft: Draft | None, now: float, *, prompt_tokens: int, cut_short: bool

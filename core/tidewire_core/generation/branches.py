@@ -15,7 +15,13 @@ from tidewire_core.generation.history import SERVER_CALLS, THINKING, history
 from tidewire_core.generation.state import State
 
 _ORPHAN_NOTE = "[The result of a tool call that is no longer open in this conversation follows.]"
-_ABOUT_THE_INPUT = re.compile(r"^messages\b|prompt is too long|\b(image|pdf|document)s?\b", re.IGNORECASE)
+# Upstreams give no code that tells bad messages from a bad setting, so their words must do.
+_ABOUT_THE_INPUT = re.compile(
+    r"^messages\b|\bmessages(\.|\[)\d|\b(prompt|input) is too long|\bcontext[ _](length|size|window)"
+    r"|\b(image|pdf|document|content block)s?\b",
+    re.IGNORECASE,
+)
+_ABOUT_ANOTHER_FIELD = re.compile(r"(?!messages\b)[a-z_]+(\.\w+)+:|(system|tools|model|max_tokens):")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,6 +95,7 @@ class Branch:
             state.calls,
             completed=goes_on and bool(still_open) and still_open == answered,
             answered=still_open & answered,
+            resumed=state.resumption,
             resumption=state.resumption and enables_resumption(self._request.values),
             thinking_from=len(state.fold.drafts) if self._broken else state.thinking_from,
         )
@@ -98,8 +105,11 @@ class Branch:
         return still_open
 
     def _without_orphans(self, message: Json) -> Json | None:
-        """A server call's result can't stay if its call was in a deleted turn. None if nothing is left."""
-        blocks = message["content"]
+        """Leave out what may point into a deleted turn. None if nothing is left.
+
+        A server call's result needs its call, and a citation counts the documents of the whole request.
+        """
+        blocks = [without(block, ("citations",)) for block in message["content"]]
         self._server_calls.update(str(block.get("id")) for block in blocks if block["type"] in SERVER_CALLS)
         content = [
             b for b in blocks if not _is_server_result(b) or str(b["tool_use_id"]) in self._server_calls
@@ -117,7 +127,8 @@ def _input_was_rejected(turn: Turn) -> bool:
     if turn.error is None or turn.state.fold.drafts:
         return False
     if turn.error["type"] == "invalid_request_error":
-        return bool(_ABOUT_THE_INPUT.search(turn.error["message"]))
+        words = turn.error["message"]
+        return bool(_ABOUT_THE_INPUT.search(words)) and not _ABOUT_ANOTHER_FIELD.match(words)
     return bool(turn.error["type"] == "request_too_large")
 
 

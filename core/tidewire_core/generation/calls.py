@@ -46,9 +46,7 @@ class Call:
     name: str
     label: str
     needs: Needs | None = None
-    alias: str | None = (
-        None  # the id that it is answered by, if an earlier call had to be answered by its own
-    )
+    alias: str | None = None  # the id that it is answered by, if an earlier call has the same id
     started: bool = True  # whether its tool may have run on a worker
     origin: str | None = None  # the generation that made it, if this one is a retry
     asked_at: float | None = None  # when it began to wait for an answer

@@ -1,6 +1,7 @@
 """Turn a generation's messages into turns that the Messages API accepts back. No I/O."""
 
 from collections.abc import Container, Sequence
+from itertools import takewhile
 
 from tidewire.protocol.fold import UNUSABLE_MARKS, Block, Draft, without
 from tidewire.protocol.jsonio import Json
@@ -18,19 +19,32 @@ def is_paused(draft: Draft) -> bool:
     return draft.stopped and draft.fields.get("stop_reason") == "pause_turn"
 
 
-def client_calls(draft: Draft) -> list[Json]:
-    """The tool calls that a message stopped for. Those of a model that then declined don't count."""
-    _, served = _split_at_fallback(draft)
+def calls_mcp(draft: Draft) -> bool:
+    return any(block.fields["type"] == "mcp_tool_use" for block in draft.blocks.values())
+
+
+def client_calls(draft: Draft, earlier: Sequence[Draft] = ()) -> list[Json]:
+    """The tool calls that a message stopped for, with those of the paused messages that it finishes.
+
+    `earlier` holds the messages before it. The calls of a model that then declined don't count.
+    """
+    paused = list(takewhile(is_paused, reversed(earlier)))[::-1]
+    _, served = _split_at_fallback([block for each in (*paused, draft) for block in each.ordered()])
     blocks = (block.build() for block in served if block.fields["type"] == "tool_use")
     return [block for block in blocks if _is_call(block, draft)]
 
 
-def with_calls(draft: Draft, turn: int, calls: Sequence[Call]) -> list[tuple[Json, Call | None]]:
-    """Each of a turn's `client_calls`, with the call that has been made for it, if any."""
+def with_calls(
+    drafts: Sequence[Draft], turn: int, calls: Sequence[Call], *, resumed: bool
+) -> list[tuple[Json, Call | None]]:
+    """Each of a turn's `client_calls`, with the call that has been made for it, if any.
+
+    The API takes back a paused message's calls only if it is `resumed`, by the request's `resumption`.
+    """
     made = [call for call in calls if call.turn == turn]
     return [
         (block, next((call for call in made if call.is_for(position, block)), None))
-        for position, block in enumerate(client_calls(draft))
+        for position, block in enumerate(client_calls(drafts[turn], drafts[:turn] if resumed else ()))
     ]
 
 
@@ -40,17 +54,27 @@ def history(
     *,
     completed: bool,
     answered: Container[str] = (),
+    resumed: bool = False,
     resumption: bool = False,
     thinking_from: int = 0,
 ) -> list[Json]:
     """The turns to append to the next request.
 
     Unless the generation `completed`, nobody will answer its open calls, so they are settled here, apart
-    from those that the next message has `answered`. With `resumption`, the API wants back what a declining
-    model wrote. Thinking is left out of the turns before `thinking_from`.
+    from those that the next message has `answered`. `resumed` says that the generation's own request had
+    `resumption` on. If the next one has too, the API wants back what a declining model wrote.
+    Thinking is left out of the turns before `thinking_from`.
     """
-    goes_on = completed and bool(drafts) and bool(is_paused(drafts[-1]) or client_calls(drafts[-1]))
-    contents = [_sendable(draft, resumption) for draft in drafts]
+    asked = [with_calls(drafts, turn, calls, resumed=resumed) for turn in range(len(drafts))]
+    goes_on = completed and bool(drafts) and bool(is_paused(drafts[-1]) or asked[-1])
+    contents = []
+    for number, draft in enumerate(drafts):
+        last = next((later for later in range(number, len(drafts)) if not is_paused(drafts[later])), None)
+        if last is None:  # The turn is still paused, and goes back whole if it is to be resumed.
+            kept = [block.build() for block in draft.ordered()] if goes_on and resumed else []
+        else:
+            kept = [block for block, _ in asked[last]]
+        contents.append(_sendable(draft, kept, resumption))
     with_result = {str(block.get("tool_use_id")) for content in contents for block in content}
     turns: list[Json] = []
     for number, (draft, content) in enumerate(zip(drafts, contents, strict=True)):
@@ -68,7 +92,7 @@ def history(
         if content:
             turns.append({"role": "assistant", "content": content})
         results = []
-        for block, call in with_calls(draft, number, calls):
+        for block, call in asked[number]:
             if call and (result := call.result):
                 results.append(tool_result(block["id"], result.content, is_error=result.is_error))
             elif not completed and block["id"] not in answered:
@@ -79,9 +103,8 @@ def history(
     return turns
 
 
-def _split_at_fallback(draft: Draft) -> tuple[list[Block], list[Block]]:
+def _split_at_fallback(blocks: list[Block]) -> tuple[list[Block], list[Block]]:
     """The blocks of models that declined, and those from the last `fallback` block on."""
-    blocks = draft.ordered()
     at = max((number for number, block in enumerate(blocks) if block.fields["type"] == "fallback"), default=0)
     return blocks[:at], blocks[at:]
 
@@ -94,10 +117,10 @@ def _is_call(block: Json, draft: Draft) -> bool:
     return stop_reason == "tool_use" or (stop_reason == "end_turn" and not block.get("incomplete"))
 
 
-def _sendable(draft: Draft, resumption: bool) -> list[Json]:
+def _sendable(draft: Draft, kept_calls: list[Json], resumption: bool) -> list[Json]:
     if draft.fields.get("stop_reason") == "refusal":
         return []
-    declined, served = _split_at_fallback(draft)
+    declined, served = _split_at_fallback(draft.ordered())
     content = [block.build() for block in declined]
     if not resumption:
         content = _left_by_a_declining_model(content)
@@ -105,7 +128,7 @@ def _sendable(draft: Draft, resumption: bool) -> list[Json]:
     for source in served:
         block = source.build()
         if block["type"] == "tool_use":
-            if _is_call(block, draft):
+            if block in kept_calls:
                 input = block.get("input")
                 content.append(
                     without(block, UNUSABLE_MARKS) | {"input": input if type(input) is dict else {}}

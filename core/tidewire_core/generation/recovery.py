@@ -12,7 +12,7 @@ from tidewire.protocol.events import block_stop
 from tidewire.protocol.fold import Draft, text_of
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.attempts import Attempt, Outcome
-from tidewire_core.generation.history import THINKING
+from tidewire_core.generation.history import THINKING, calls_mcp
 from tidewire_core.generation.state import State
 from tidewire_core.generation.unfold import unfold
 
@@ -34,13 +34,14 @@ class Failure(Exception):
     refused    upstream said so, by status or `error` event: everything that it did was seen
     broken     the connection failed or timed out
     malformed  the stream made no sense
+    too_long   the output passed its limit
     unjoined   the model was asked to continue an answer, and wrote something else
     unfit      the route can't carry the request, so it was never sent
     crash      the worker died or froze
     handover   the worker is shutting down
     """
 
-    kind: Literal["refused", "broken", "malformed", "unjoined", "unfit", "crash", "handover"]
+    kind: Literal["refused", "broken", "malformed", "too_long", "unjoined", "unfit", "crash", "handover"]
     type: str
     message: str
     retryable: bool = True
@@ -109,11 +110,12 @@ def recover(
     """
     attempt, draft = state.open_attempt, state.unfinished
     cut_short = failure.kind != "refused"
+    read_the_prompt = cut_short or bool(attempt and attempt.first_token_at)
     state.close_attempt(
         _OUTCOMES.get(failure.kind, "failed"),
         now,
         failure.detail,
-        prompt_tokens=policy.prompt_tokens if cut_short else 0,
+        prompt_tokens=policy.prompt_tokens if read_the_prompt else 0,
         cut_short=cut_short,
     )
     given_up = End("failed", failure.detail)
@@ -163,7 +165,7 @@ def _spoke(attempt: Attempt, draft: Draft | None, policy: Policy) -> bool:
 
 
 def _may_have_acted(attempt: Attempt, draft: Draft | None, failure: Failure, policy: Policy) -> bool:
-    if draft and any(block.fields["type"] == "mcp_tool_use" for block in draft.blocks.values()):
+    if draft and calls_mcp(draft):
         return True
     # Without upstream's own word on how far it got, a call may have been made and never seen.
     accepted = attempt.status == 200 or failure.kind in ("crash", "handover")

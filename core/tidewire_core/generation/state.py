@@ -16,7 +16,7 @@ from tidewire_core.generation import usage
 from tidewire_core.generation.attempts import Attempt, Outcome, Tally, output_bytes
 from tidewire_core.generation.calls import Approval, Call, Needs, Result
 from tidewire_core.generation.charges import Charge, dollars, total_cost
-from tidewire_core.generation.history import history, with_calls
+from tidewire_core.generation.history import calls_mcp, history, with_calls
 from tidewire_core.generation.unfold import unfold
 
 ANSWER_PART = "answer:"
@@ -114,12 +114,15 @@ class State:
     def for_retry(self, id: str) -> "State | None":
         """What a retry of the generation `id` starts from, so that no tool runs twice. None if none ran."""
         calls = [call for call in self.calls if call.started or call.result]
-        turns = min(max((call.turn + 1 for call in calls), default=0), self.turns_finished)
+        acted = [call.turn for call in calls]
+        acted += [turn for turn, draft in enumerate(self.fold.drafts) if draft.stopped and calls_mcp(draft)]
+        turns = min(max(acted, default=-1) + 1, self.turns_finished)
         if not turns:
             return None
         retry = State(
             calls=[replace(call, origin=call.origin or id) for call in calls if call.turn < turns],
             inherited_turns=turns,
+            resumption=self.resumption,
             prompt_bytes=self.prompt_bytes,
             thinking_from=min(self.thinking_from, turns),
         )
@@ -168,6 +171,7 @@ class State:
             self.fold.drafts[:turns],
             self.calls,
             completed=completed,
+            resumed=self.resumption,
             resumption=self.resumption,
             thinking_from=self.thinking_from,
         )
@@ -191,7 +195,7 @@ class State:
     def last_calls(self) -> list[tuple[Json, Call | None]]:
         """The newest message's `tool_use` blocks, each with the call that has been made for it, if any."""
         drafts = self.fold.drafts
-        return with_calls(drafts[-1], len(drafts) - 1, self.calls) if drafts else []
+        return with_calls(drafts, len(drafts) - 1, self.calls, resumed=self.resumption) if drafts else []
 
     def add_call(
         self, position: int, block: Json, label: str, now: float, needs: Needs | None = None

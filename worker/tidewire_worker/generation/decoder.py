@@ -1,7 +1,7 @@
 """Turn a response's bytes into Messages events. No I/O.
 
 Gateways frame Claude's stream in many ways. Where the meaning is plain, it is read. Anything else fails
-the attempt with its cause, and a body that is no Messages answer at all isn't asked for again.
+with its cause and isn't asked for again, since the same gateway would give the same and be paid twice.
 """
 
 import re
@@ -11,7 +11,7 @@ from functools import lru_cache
 import orjson
 
 from tidewire.protocol.events import block_delta, merge
-from tidewire.protocol.fold import Draft, MalformedStream
+from tidewire.protocol.fold import Draft, MalformedStream, without
 from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire.protocol.sse import SseParser
 from tidewire_core.generation.recovery import Failure
@@ -23,11 +23,12 @@ _SHORT_DELTA_BYTES = 400
 _OF_A_MESSAGE = ("message_", "content_block_")
 _KEEP_ALIVE = re.compile(r"ping|keep[-_]?alive|heartbeat", re.IGNORECASE)
 _QUOTED_CHARS = 200
+_LINE_OPENINGS = (b":", b"event:", b"data:", b"id:", b"retry:")
 
 
-def malformed(problem: str, *, retryable: bool = True) -> Failure:
+def malformed(problem: str) -> Failure:
     message = f"Upstream's stream is malformed: {problem}."
-    return Failure("malformed", "upstream_protocol_error", message, retryable)
+    return Failure("malformed", "upstream_protocol_error", message, retryable=False)
 
 
 @lru_cache(maxsize=256)
@@ -63,6 +64,8 @@ class Decoder:
         self._opening = b""  # the body's start, until it shows whether this is a stream
         self._document: list[bytes] | None = None  # the body, if it isn't one
         self._is_stream = False
+        self._had_data = False
+        self._start = b""  # enough of the body to quote
 
     @property
     def between_events(self) -> bool:
@@ -75,6 +78,8 @@ class Decoder:
         return failure
 
     def feed(self, chunk: bytes) -> list[Json]:
+        if len(self._start) < _QUOTED_CHARS:
+            self._start += chunk[:_QUOTED_CHARS]
         if self._is_stream:
             return self._events(chunk)
         if self._document is not None:
@@ -86,10 +91,10 @@ class Decoder:
             return []
         opening, self._opening = self._opening, b""
         if first in b"{[<":
-            self._document = []
-        else:
-            self._is_stream = True
-        return self.feed(opening)
+            self._document = [opening]
+            return []
+        self._is_stream = True
+        return self._events(opening)
 
     def end(self) -> list[Json]:
         """The body has ended cleanly."""
@@ -98,12 +103,15 @@ class Decoder:
         events = self._events(b"\n\n")  # The last event may lack its blank line.
         if self.failure and self.failure.kind == "malformed":  # Or it may have been cut off.
             self.failure = None
+        if self._is_stream and not (self._had_data or _opens_like_a_stream(self._start)):
+            self.failure = _not_messages(self._start)
         return events
 
     def _events(self, chunk: bytes) -> list[Json]:
         events = []
         try:
             for name, data in self._parser.feed_named(chunk):
+                self._had_data = True
                 if data.strip() == b"[DONE]":
                     self.done = True
                     break
@@ -111,7 +119,7 @@ class Decoder:
                     events.append(event)
         except Failure as failure:
             self.failure = failure.with_traceback(None)
-        return merge(events)
+        return merge(events) if len(events) > 1 else events
 
     def _whole_message(self, body: bytes) -> list[Json]:
         try:
@@ -122,12 +130,18 @@ class Decoder:
             try:
                 return unfold(Draft(value, stopped=True))
             except MalformedStream as problem:
-                self.failure = malformed(str(problem), retryable=False)
+                self.failure = malformed(str(problem))
         elif value is None or "choices" in value:
             self.failure = _not_messages(body)
         else:
             self.failure = failures.of_error(value)
         return []
+
+
+def _opens_like_a_stream(start: bytes) -> bool:
+    """It may have been cut off within its first word."""
+    line = start.removeprefix(BOM_UTF8).strip()
+    return any(line.startswith(opening) or opening.startswith(line) for opening in _LINE_OPENINGS)
 
 
 def _short_delta(data: bytes) -> Json | None:
@@ -159,11 +173,17 @@ def _event(name: str, data: bytes) -> Json | None:
         return None if _KEEP_ALIVE.fullmatch(kind) else fields
     if name.startswith(_OF_A_MESSAGE) and isinstance(value, dict):
         return {**value, "type": name}
-    if "choices" in fields and any(choice.get("delta") for choice in _objects(fields["choices"])):
+    if "choices" in fields and any(map(_has_output, _objects(fields["choices"]))):
         raise _not_messages(data)
     if name.startswith(_OF_A_MESSAGE) or "delta" in fields or (isinstance(value, list) and value):
         raise malformed("an event has no type")
     return None
+
+
+def _has_output(choice: Json) -> bool:
+    """Gateways that also speak Chat Completions send its empty chunks as keep-alives."""
+    delta = choice.get("delta")
+    return isinstance(delta, dict) and any(without(delta, ("role",)).values())
 
 
 def _objects(values: object) -> list[Json]:

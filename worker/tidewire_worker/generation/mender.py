@@ -19,9 +19,21 @@ class Mender:
         self.renumbered: dict[int, int] = {}  # upstream's index of each block that had to take another
         self._model = model
         self._start_made_up = False
+        self._had_ending = False  # whether a `message_delta` has come, or a start that stands for one
+        self._had_stop = False  # whether `message_stop` has come, before any `stop_reason`
         self._open: set[int] = set()
         self._used: set[int] = set()
         self._last: Json | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the answer is finished, if nothing more comes.
+
+        A gateway that loses its own upstream may still send `message_stop`. So without a `stop_reason`,
+        that ends only an answer that has begun and has closed all of its blocks.
+        """
+        closed = self._had_stop and not self._open and (self._had_ending or bool(self._used))
+        return closed or bool(self.stop_reason)
 
     def mend(self, event: Json) -> list[Json]:
         """The events that this one stands for. Raises MalformedStream if it can't follow the others."""
@@ -34,6 +46,9 @@ class Mender:
         if kind == "message_stop":
             if not self.started:
                 raise MalformedStream("message_stop came before any message")
+            if not self.is_whole:  # Its `stop_reason` may yet follow.
+                self._had_stop = True
+                return []
             left_open = sorted(self._open) if self.stop_reason in _WHOLE_STOPS else []
             return [*map(block_stop, left_open), event]
         if kind == "message_delta":
@@ -50,7 +65,10 @@ class Mender:
         if self.started:
             return []
         draft = Draft(event.get("message"))  # type: ignore[arg-type]
-        self.started, self.stop_reason, self._used = True, draft.fields.get("stop_reason"), set(draft.blocks)
+        self.started, self._used = True, set(draft.blocks)
+        self._had_ending = bool(draft.fields.get("stop_reason"))
+        if draft.blocks:  # In an empty start, a `stop_reason` says nothing of the content that is to come.
+            self.stop_reason = draft.fields.get("stop_reason")
         return [event]
 
     def _missing_start(self) -> list[Json]:
@@ -61,6 +79,7 @@ class Mender:
 
     def _ending(self, event: Json) -> Json:
         """A later `message_delta` that brings only the usage doesn't take the stop back."""
+        self._had_ending = True
         delta = event.get("delta")
         if not isinstance(delta, dict):
             return event

@@ -67,7 +67,7 @@ class Reader:
 
     def finish_if_stopped(self) -> bool:
         """No more will come. An answer that has its `stop_reason` is whole, even with no `message_stop`."""
-        if self._mender.stop_reason and not self._whole:
+        if self._mender.is_whole and not self._whole:
             self._take_all([{"type": "message_stop"}])
         return self._whole
 
@@ -95,6 +95,8 @@ class Reader:
     def _count(self, event: Json) -> None:
         """Keep the attempt's tally, and have it stored, in case this worker dies."""
         kind, tally = event["type"], self._attempt.tally
+        if kind in ("content_block_start", "content_block_delta") and not self._mender.stop_reason:
+            tally.output_counted = False  # A count that came before this was not the last.
         if kind == "message_start":
             message = event["message"]
             tally.report(message.get("usage"), final=bool(message.get("stop_reason")))

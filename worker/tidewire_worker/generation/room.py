@@ -25,4 +25,4 @@ class Room:
     @staticmethod
     def failure() -> Failure:
         message = "The output passed the limit of TIDEWIRE_MAX_OUTPUT_BYTES."
-        return Failure("malformed", "output_limit_error", message, retryable=False)
+        return Failure("too_long", "output_limit_error", message, retryable=False)

@@ -11,7 +11,6 @@ _ANCHOR_CHARS = 40
 # A kept text shorter than this could recur by chance, so its return doesn't show that the model began again.
 _TELLING_CHARS = 12
 _TAGS = ("<partial_answer>", "</partial_answer>", "<resume_from>", "</resume_from>")
-_LONGEST_TAG = max(map(len, _TAGS))
 
 
 def unjoined() -> Failure:
@@ -26,10 +25,12 @@ class Seam:
         self._trailing = kept[len(kept.rstrip()) :]
         self.anchor = "" if prefill else _anchor(kept.strip())
         opening = kept.strip()[:_ANCHOR_CHARS]
-        self._opening = "" if prefill or len(opening) < _TELLING_CHARS else opening
+        # Some gateways ignore or echo a prefill. But one is trusted if its text repeats itself anyway.
+        telling = len(opening) >= _TELLING_CHARS and not (prefill and opening in kept.strip()[1:])
+        self._opening = opening if telling else ""
         self._tags = () if prefill else tuple(tag for tag in _TAGS if tag not in kept)
         self._head: str | None = ""  # the new text, until it is known to join
-        self._recent = ""
+        self._tail = ""  # the end of the new text, while it could be the start of a tag
 
     def prompt(self) -> str:
         return (
@@ -42,22 +43,32 @@ class Seam:
 
     def take(self, piece: str) -> str:
         """What to add to the kept text for this piece of the new one."""
-        recent = self._recent + piece
-        if any(tag in recent for tag in self._tags):
+        text = self._tail + piece
+        if any(tag in text for tag in self._tags):
             raise unjoined()
-        self._recent = recent[-_LONGEST_TAG:]
-        if self._head is None:
-            return piece
-        self._head += piece
-        if self.anchor.startswith(self._head.lstrip()):
-            return ""
-        rest = self._past_the_anchor().lstrip()
-        if any(telltale.startswith(rest) for telltale in (self._opening, *self._tags)):
-            return ""
-        return self.flush()
+        before, bracket, after = text.rpartition("<")
+        if bracket and any(tag.startswith(bracket + after) for tag in self._tags):
+            text, self._tail = before, bracket + after
+        else:
+            self._tail = ""
+        return self._join(text)
 
     def flush(self) -> str:
         """What has been held back, now that no more will follow it directly."""
+        tail, self._tail = self._tail, ""
+        return self._join(tail) + self._release_head()
+
+    def _join(self, text: str) -> str:
+        if self._head is None:
+            return text
+        self._head += text
+        if self.anchor.startswith(self._head.lstrip()):
+            return ""
+        if self._opening.startswith(self._past_the_anchor().lstrip()):
+            return ""
+        return self._release_head()
+
+    def _release_head(self) -> str:
         if self._head is None or not (self.proved or self._head.strip()):
             return ""
         rest = self._past_the_anchor()

@@ -192,7 +192,7 @@ class Turns:
             following = routes.current
         elif is_thread_lost(failure.detail) and state.turns_finished and not replays_thread(state):
             failure, following = replace(failure, retryable=True), routes.current
-        elif failure.kind == "refused" and not failure.retryable and routes.has_better:
+        elif failure.kind in ("refused", "malformed") and not failure.retryable and routes.has_better:
             routes.set_aside()
             failure = replace(failure, retryable=True, retry_after=self._wait_asked_for())
 
