@@ -80,7 +80,8 @@ async def own(tmp_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that may share a fixture of their file run in one process, so that it starts once."""
+    """Tests that may share a fixture run in one process, so that it starts once."""
     for item in items:
+        path = item.path.relative_to(ROOT)
         if "own" not in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(ROOT).with_suffix(""))))
+            item.add_marker(pytest.mark.xdist_group("browser" if "browser" in path.parts else str(path)))

@@ -177,5 +177,7 @@ async def test_a_full_server_refuses_before_it_creates_and_a_queued_call_is_kept
             assert await anext(lines) == "event: ping"
             assert (await api.post("/v1/messages", json=body, headers=headers)).status_code == 503
             assert len((await api.ok("GET", f"/v1/generations?customer={customer}"))["data"]) == 1
-        await api.ended({"id": queued.headers["tidewire-generation-id"]})
+        await api.until(
+            {"id": queued.headers["tidewire-generation-id"]}, lambda now: now["status"] == "cancelled"
+        )
     process.kill()

@@ -121,15 +121,13 @@ async def test_the_last_resort_never_goes_on_with_text_that_claude_began(tenants
 
 async def test_one_credentials_cool_down_does_not_hold_another(tenants):
     model = f"claude-{uuid.uuid4().hex}"
-    limited = request(model=model, faults=[{"status": 429, "headers": {"retry-after": "300"}}])
-    held = await tenants["other"].create(limited, priority="background")
-    await tenants["other"].until(
-        held, lambda now: now["attempts"] and now["attempts"][0]["outcome"] == "failed"
-    )
+    too_many = {"status": 429, "headers": {"retry-after": "300"}}
+    for _ in range(3):
+        assert (await tenants["other"].run(request(model=model, faults=[too_many])))["status"] == "failed"
     waiting = await tenants["other"].create(request(model=model), priority="background")
     assert upstreams_of(await tenants["acme"].run(request(model=model), priority="background")) == ["main"]
     assert await tenants["other"].upstream(waiting) == []
-    await asyncio.gather(*map(tenants["other"].cancel, (held, waiting)))
+    await tenants["other"].cancel(waiting)
 
 
 async def test_upstreams_stated_limit_holds_back_that_credentials_background_work(tenants):

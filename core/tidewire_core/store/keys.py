@@ -40,6 +40,7 @@ TEMPLATES = {
     "lane": "lane:{path}",  # zset: the tree priority > tenant > routes > customer > id
     "parked": "parked:{account}",  # set of lanes held back by a customer's max_concurrent
     "slot_line": "slot-line:{account}",  # zset of other shards' generations that wait for max_concurrent
+    "grants": "grants",  # zset id -> when it gives back a slot that was granted and that it hasn't used
     "queue_pauses": "queue-pauses",  # hash: since when each priority is paused, and how long before; kept
     "wake": "wake",  # string: when some process has promised to sweep; 1 second
     "depths": "depths",  # hash priority -> how many wait
