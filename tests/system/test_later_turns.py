@@ -61,6 +61,13 @@ async def test_a_fallback_model_that_refuses_is_set_aside_and_the_first_is_tried
     assert [attempt["model"] for attempt in done["attempts"]] == [first, second, first, first]
 
 
+async def test_a_fallback_whose_answer_makes_no_sense_is_set_aside_too(api):
+    first, second = (f"model-{uuid.uuid4().hex[:8]}" for _ in range(2))
+    body = request(model=first, sse="<html>Sign in</html>", faults=[{"status": 529}, None, {"status": 400}])
+    done = await api.run(body, fallback_models=[second])
+    assert [attempt["model"] for attempt in done["attempts"]] == [first, second, first]
+
+
 async def test_a_refused_answer_stays_out_of_the_history(api):
     done = await api.run(request(text="Step one:", stop_reason="refusal"))
     assert (done["text"], done["history"]) == ("Step one:", [])

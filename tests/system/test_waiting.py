@@ -67,6 +67,22 @@ async def test_approving_a_call_again_does_not_approve_a_later_one_with_the_same
     assert (await api.ended(created))["status"] == "completed" and ran(system, created) == ["refund"]
 
 
+async def test_a_retry_keeps_a_denial_and_asks_again_for_an_approval_that_was_never_used(api, system):
+    created = await start(api, [call("refund", order=order) for order in (1, 2, 3)])
+    denied, approved, unanswered = await pending(api, created)
+    await answer(api, created, denied, approve=False)
+    await answer(api, created, approved, approve=True)
+    await api.cancel(created)
+    retry = await api.ok("POST", f"/v1/generations/{created['id']}/retry")
+    assert await pending(api, retry) == [approved, unanswered]
+    for waiting in (approved, unanswered):
+        await answer(api, retry, waiting, approve=True)
+    done = await api.ended(retry)
+    assert "denied" in results_in(done)[0]["content"]
+    assert ran(system, created) + ran(system, done) == ["refund", "refund"]
+    (await watch(retry)).assert_equals(done)
+
+
 async def test_a_retry_asks_again_about_a_call_that_never_ran_and_repeats_none_that_did(api, system):
     created = await start(api, [call("charge"), call("refund", order=1), call("locate")])
     refund, _ = await pending(api, created)

@@ -120,3 +120,9 @@ def test_a_retry_goes_on_after_a_finished_turn_that_called_an_mcp_tool():
     paid = {"type": "mcp_tool_result", "tool_use_id": "t", "content": []}
     state.fold.drafts = [turn("pause_turn", CALL | {"type": "mcp_tool_use"}, paid), Draft({})]
     assert state.for_retry("first").fold.drafts == state.fold.drafts[:1]
+
+
+@pytest.mark.parametrize("kind", ["text", "thinking"])
+def test_a_first_block_whose_start_was_lost_with_the_messages_is_read(kind):
+    (message,) = read(wire([block_delta(0, f"{kind}_delta", "🌊"), block_stop(0), ending("end_turn")]))
+    assert message["content"] == [{"type": kind, kind: "🌊"}]

@@ -121,7 +121,7 @@ class Mender:
         if isinstance(delta, dict) and isinstance(kind, str) and kind in PIECE_FIELDS:
             if without(delta, ("type",)) in ({}, {PIECE_FIELDS[kind]: None}):
                 return []
-            if kind == "text_delta" and self._start_made_up and not self._used:
+            if kind != "input_json_delta" and self._start_made_up and not self._used:
                 # The first block's start was lost together with the message's.
-                return [self._block_start(block_start(index, {"type": "text"})), event]
+                return [self._block_start(block_start(index, {"type": PIECE_FIELDS[kind]})), event]
         return [event]
