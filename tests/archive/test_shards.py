@@ -2,7 +2,6 @@
 
 import asyncio
 import uuid
-from itertools import islice
 from types import SimpleNamespace
 
 import pytest
@@ -12,12 +11,13 @@ from tests.harness.processes import eventually
 from tests.harness.redis_cluster import RedisCluster
 from tests.harness.store import NO_USAGE, beat, claim, commit_of, create, new_generation
 from tidewire.errors import TidewireError
-from tidewire_core.store import accounts, commits, ending, mail, queries
+from tidewire_core.store import accounts, commits, ending, mail, pausing, queries
 from tidewire_core.store.commits import Release
 from tidewire_core.store.creating import Busy, Idempotency, KeyReused, Parent
 
 ONCE, OTHER_BODY = Idempotency.of("key", b"body"), Idempotency.of("key", b"another body")
 OF_GENERATIONS = {"gen", "prompt", "log", "index", "idempotency", "key-pin", "links", "tree", "trees"}
+without_a_database = pytest.mark.parametrize("ours", ["Redis alone"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -117,13 +117,17 @@ async def test_a_tree_that_spans_shards_is_read_and_expires_as_a_whole(ours):
     assert not OF_GENERATIONS & ours.key_kinds()
 
 
+def chats_in_the_first_shard(store):
+    """That is where the worker is, and it isn't the customer's home."""
+    assert store.home_of("acme:ann") is not store.shards[0]
+    return [chat for chat in map(str, range(500)) if store.home_of(f"acme:{chat}") is store.shards[0]][:2]
+
+
+@without_a_database
 async def test_a_slot_that_was_granted_to_one_generation_is_not_kept_from_a_retry_ahead_of_it(ours):
     store = ours.store
     await accounts.set_limits(store, "acme", "ann", accounts.Limits(max_concurrent=1))
-    chats = (str(number) for number in range(1000))
-    home = store.home_of("acme:ann")
-    first, second = islice((chat for chat in chats if store.home_of(f"acme:{chat}") is store.shards[0]), 2)
-    assert home is not store.shards[0]
+    first, second = chats_in_the_first_shard(store)
     await beat(store)
     retried = await create(store, customer="ann", conversation=first)
     await ours.sweep()
@@ -138,6 +142,7 @@ async def test_a_slot_that_was_granted_to_one_generation_is_not_kept_from_a_retr
     assert await claim(store, retried.id)
 
 
+@without_a_database
 async def test_a_message_that_is_carried_twice_at_once_is_handled_once(ours):
     root = await cancelled(ours.store, keep_request=True, conversation="chat-0")
     follower = await create(ours.store, priority="batch", parent=Parent.of(root), conversation="chat-1")
@@ -146,3 +151,21 @@ async def test_a_message_that_is_carried_twice_at_once_is_handled_once(ours):
     await asyncio.gather(mail.carry(source, target), mail.carry(source, target))
     assert (await queries.tree_lives(ours.store, [root.id]))[root.id].live == 1
     assert "outbox" not in ours.key_kinds()
+
+
+@without_a_database
+async def test_a_slot_that_was_granted_to_paused_work_goes_to_the_customers_other_work(ours):
+    store = ours.store
+    await accounts.set_limits(store, "acme", "ann", accounts.Limits(max_concurrent=1))
+    first, second = chats_in_the_first_shard(store)
+    await beat(store)
+    await create(store, customer="ann", conversation=first, priority="background")
+    await pausing.set_paused(store, ["background"], paused=True)
+    await ours.sweep()
+    urgent = await create(store, customer="ann", conversation=second)
+
+    async def is_claimed():
+        await ours.sweep()
+        return await claim(store, urgent.id)
+
+    await eventually(is_claimed, timeout=5)

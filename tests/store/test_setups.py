@@ -42,6 +42,7 @@ async def test_the_documented_acl_is_enough(store_with_acl, rules):
     ("rules", "named"),
     [
         ("~* &* +@all -@dangerous", r"\+info"),
+        ("~* &* +@all -scan -zmscore", "SCAN, ZMSCORE"),
         ("~* +@all", "PUBLISH, SUBSCRIBE.*&tidewire:"),
         ("~other:* &* +@all", "HSET.*~tidewire:"),
         ("~* &* +@all -xadd", "run XADD\\."),

@@ -13,16 +13,7 @@ from tidewire_core.store.redis.endpoint import CONNECT_TIMEOUT_S
 from tidewire_core.store.redis.wire import Arg, Wire, pack
 
 # Commands that the search of the Lua for `call('NAME'` doesn't find.
-_OTHER_COMMANDS = (
-    "BLPOP",
-    "GET",
-    "HEXISTS",
-    "HGETALL",
-    "HKEYS",
-    "SET",
-    "ZRANGEBYSCORE",
-    "ZREVRANGEBYSCORE",
-)
+_OTHER_COMMANDS = ("BLPOP", "SCAN", "ZMSCORE", "ZREVRANGEBYSCORE")
 _FOR_GOOD = ("NOPERM", "NOAUTH", "DENIED", "ERR unknown", "ERR Error compiling")
 
 

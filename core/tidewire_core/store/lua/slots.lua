@@ -69,7 +69,10 @@ local function count_load(hold, sign)
 end
 
 -- A customer's running generations are counted at its home shard. A generation on another shard asks
--- there for a slot, and its lane is parked until one is granted.
+-- there for a slot, and its lane is parked until one is granted. It gives the slot back unless it can
+-- start soon, since its queue may be paused, or have no worker, while the customer's other work could run.
+
+local GRANT_MS = 1000
 
 local function has_free_slot(account)
   local most = limit_of({account = account, tenant = string.match(account, '[^:]+')}, 'max_concurrent')
@@ -107,6 +110,7 @@ end)
 handles('slot granted', function(m)
   if call('HGET', K.record(m.id), 'slot') == 'wanted' then
     call('HSET', K.record(m.id), 'slot', 'granted')
+    call('ZADD', K.grants(), now + GRANT_MS, m.id)
   else
     tell(home_of(m.account), 'slot freed', m)
   end
@@ -131,6 +135,7 @@ local function withdraw_request(g, is_admitted)
   if not slot then return false end
   g.slot = nil
   call('HDEL', g.key, 'slot')
+  call('ZREM', K.grants(), g.id)
   if slot == 'granted' and is_admitted then return true end
   tell(home_of(g.account), slot == 'granted' and 'slot freed' or 'slot not wanted', {id = g.id, account = g.account})
   relink_parked(g.account)

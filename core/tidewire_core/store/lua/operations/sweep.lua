@@ -74,6 +74,10 @@ define('sweep', function(p)
       if g and g.phase == 'offered' then enqueue(g, true) else drop_hold(id) end
     end)
   end
+  each_due(K.grants(), function(id)
+    local g = load(id)
+    if g then withdraw_request(g, false) end
+  end)
   each_due(K.deadlines(), meet_deadline)
   expire_results()
   expire_trees()
