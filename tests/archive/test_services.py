@@ -122,6 +122,21 @@ async def test_streams_go_on_and_results_wait_while_the_database_is_away(faulty,
         await eventually(lambda: rows_of(postgres, new) == [("completed",)])
 
 
+async def test_a_turn_whose_history_is_out_of_reach_gives_up_its_slot_and_runs_later(faulty, api):
+    first = await api.run(keep_request=True)
+    await leave_redis(faulty, first)
+    await api.ok("PUT", "/v1/customers/held/limits", {"max_concurrent": 0})
+    second = await api.create(follows=first["id"], customer="held")
+    faulty.postgres.kill()
+    try:
+        await api.ok("PUT", "/v1/customers/held/limits", {"max_concurrent": 1})
+        await api.until(second, lambda now: now["status"] == "in_progress")
+        assert (await api.run(customer="held"))["status"] == "completed"
+    finally:
+        faulty.postgres.start().wait_ready()
+    assert (await api.ended(second))["status"] == "completed"
+
+
 async def test_a_database_that_takes_no_writes_is_still_read_and_loses_nothing(faulty):
     postgres = faulty.postgres
     async with faulty.client() as api:

@@ -40,7 +40,7 @@ async def assert_answers_as_it_did(system, old):
         assert len((await other.ok("GET", "/v1/generations"))["data"]) == 1
 
 
-async def test_all_that_the_first_release_stored_opens_and_moves(tmp_path):
+async def test_all_that_the_first_release_stored_opens_and_moves(tmp_path, new_database):
     old = recording()
     ids = old["ids"]
     quick = {"simulator_flags": ["--batch-seconds", "0.1"], "batch_gather_s": 0.1}
@@ -54,7 +54,7 @@ async def test_all_that_the_first_release_stored_opens_and_moves(tmp_path):
             process.kill()
         system.apis.clear()
         system.broadcasters.clear()
-        system.settings["database_url"] = f"sqlite:///{tmp_path}/tidewire.db"
+        system.settings["database_url"] = new_database()
         system.start()
         await eventually(lambda: not redis.exists(f"tidewire:gen:{ids['keyed']}"))
         await eventually(lambda: not redis.keys("tidewire:usage:*"))

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, model_validator
 
 from tidewire.errors import TidewireError
+from tidewire.protocol.jsonio import loads
 from tidewire_api import schemas
 from tidewire_api.context import context_of
 from tidewire_api.http import reply
@@ -68,6 +69,6 @@ async def answer_call(request: Request, id: str, tool_use_id: str) -> Response:
     standing = record.answer_to(answer.key)
     if standing is None:
         raise TidewireError("conflict_error", f"This call isn't waiting; the generation is {record.status}.")
-    if standing != answer.value:
+    if loads(standing) != loads(answer.value):
         raise TidewireError("conflict_error", "This call already has another answer.")
     return reply(await present(context, record, grant))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import httpx
 
+from tidewire.errors import Unavailable
 from tidewire.protocol.jsonio import RawObject, loads
 from tidewire_core.control.commits import policy_of
 from tidewire_core.control.generations import Generations
@@ -16,7 +17,6 @@ from tidewire_core.generation.estimates import of_prompt
 from tidewire_core.generation.history import is_paused
 from tidewire_core.generation.recovery import End, Failure, Policy, Retry, Sequel, Wait, failed, recover
 from tidewire_core.generation.state import State
-from tidewire_core.service.process import persistently
 from tidewire_core.store.commits import Overload
 from tidewire_core.store.store import Store
 from tidewire_worker.frames.outbox import Outbox
@@ -39,6 +39,7 @@ from tidewire_worker.upstreams.call import Call
 from tidewire_worker.upstreams.router import Router
 
 _LONGEST_COOL_DOWN_S = 3600
+_STORE_AWAY_S = 2
 _OVER_BUDGET = failed(
     "budget_limit_error", "Its customer's or group's budget has no room for another request."
 )
@@ -94,8 +95,11 @@ class Turns:
 
     async def take(self) -> Sequel:
         state, claim = self._state, self._box.hold.claim
-        if not await self._load_prompt(claim.prompt):
-            return _PROMPT_LOST
+        try:
+            if not await self._load_prompt(claim.prompt):
+                return _PROMPT_LOST
+        except Unavailable:  # Its earlier turns may be in a database that is away. Others can use the slot.
+            return Retry(_STORE_AWAY_S)
         # What it reserved when it was created covers its first request.
         in_budget = not (claim.over_budget and any(state.usage.values()))
         while True:
@@ -114,7 +118,7 @@ class Turns:
                 state.close_attempt("completed", time.time(), prompt_tokens=self.policy().prompt_tokens)
 
     async def _load_prompt(self, own: bytes | None) -> bool:
-        prompt = await persistently(lambda: assemble(self._services.generations, self._record, own))
+        prompt = await assemble(self._services.generations, self._record, own)
         if prompt is None:
             return False
         self._prompt, self._state.resumption = prompt, asks_for_resumption(prompt)

@@ -239,7 +239,7 @@ def _usage(reported: Json) -> Json:
 
 
 def _malformed(problem: str) -> Failure:
-    return Failure("malformed", "upstream_protocol_error", f"Upstream's answer {problem}.")
+    return Failure("malformed", "upstream_protocol_error", f"Upstream's answer {problem}.", retryable=False)
 
 
 def _encode(events: list[Json]) -> bytes:
