@@ -13,7 +13,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import compare
+from bench.rig import compare
 from tidewire_core.service.process import raise_open_file_limit
 
 # A benchmark is a module with `async def main(runs)`. They aren't imported here, as some need more packages.

@@ -13,8 +13,8 @@ import time
 
 import uvloop
 
-from bench.archive_reading import fill, measure_reads
-from bench.measure import cpu_s, report, scratch
+from bench.rig.archive_reading import fill, measure_reads
+from bench.rig.measure import cpu_s, report, scratch
 from tests.harness.postgres import Postgres
 from tests.harness.processes import eventually
 from tests.harness.store import new_generation
@@ -23,9 +23,9 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_cli.simulator.answers import words
 from tidewire_core.control.generations import Generations
 from tidewire_core.service.settings import Settings
-from tidewire_core.store import ending
-from tidewire_core.store.creating import Idempotency, Seed
-from tidewire_core.store.overview import overview
+from tidewire_core.store.life import ending
+from tidewire_core.store.life.creating import Idempotency, Seed
+from tidewire_core.store.fleet.overview import overview
 from tidewire_core.store.store import Store
 
 GENERATIONS, BACKLOG, RATE = 200_000, 20_000, 2100

@@ -7,9 +7,9 @@ import time
 
 from celery import Celery
 
-from bench.measure import memory_kb, percentile, report
-from bench.sockets import close_all, in_batches, open_viewer
-from bench.stacks import PEERS, run_wave, stamped, tidewire, upstream_log
+from bench.rig.measure import memory_kb, percentile, report
+from bench.rig.sockets import close_all, in_batches, open_viewer
+from bench.rig.stacks import PEERS, run_wave, stamped, tidewire, upstream_log
 from tests.harness.processes import Process, clean_env, eventually
 from tests.harness.system import request
 

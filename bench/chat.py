@@ -6,9 +6,9 @@ Tidewire runs on its defaults, with a SQLite database. The CPU of every process 
 import asyncio
 import statistics
 
-from bench.measure import cpu_s, report, spread
-from bench.rivals import BareBun, GoCentrifuge
-from bench.stacks import Peer, run_wave, tidewire
+from bench.rig.measure import cpu_s, report, spread
+from bench.rig.rivals import BareBun, GoCentrifuge
+from bench.rig.stacks import Peer, run_wave, tidewire
 from tests.harness.system import request
 from tidewire_cli.simulator.answers import words
 

@@ -13,8 +13,8 @@ import aiohttp
 import redis
 import uvloop
 
-from bench.audit import Audit
-from bench.measure import report, scratch
+from bench.faults.audit import Audit
+from bench.rig.measure import report, scratch
 from tests.harness.processes import ROOT, TIDEWIRE, Process, clean_env, eventually, run, wait_until
 from tests.harness.system import KEY, SECRET, request
 

@@ -6,15 +6,17 @@ import sqlite3
 import statistics
 import time
 
-from bench.measure import cpu_s, report, scratch
-from bench.stacks import tidewire
+from bench.rig.measure import cpu_s, report, scratch
+from bench.rig.stacks import tidewire
 from tests.harness import store as drive
 from tests.harness.processes import eventually
 from tests.harness.system import request
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.service.settings import Settings
-from tidewire_core.store import commits, creating, records
-from tidewire_core.store.creating import NewGeneration
+from tidewire_core.store.life import commits
+from tidewire_core.store.life import creating
+from tidewire_core.store import records
+from tidewire_core.store.life.creating import NewGeneration
 from tidewire_core.store.store import Store
 
 SAMPLES = 20

@@ -9,17 +9,17 @@ import json
 import sys
 import time
 
-from bench.measure import cpu_s, memory_kb, report, spread
-from bench.rivals import BUN_SETTINGS, bun_command
-from bench.sockets import close_all, in_batches, open_socketio, open_viewer
-from bench.stacks import PEERS, tidewire
+from bench.rig.measure import cpu_s, memory_kb, report, spread
+from bench.rig.rivals import BUN_SETTINGS, bun_command
+from bench.rig.sockets import close_all, in_batches, open_socketio, open_viewer
+from bench.rig.stacks import PEERS, tidewire
 from tests.harness.processes import Process, clean_env, free_port
 from tests.harness.system import request
 from tidewire.protocol.events import block_delta
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation import cursors
 from tidewire_core.service.settings import Settings
-from tidewire_core.store import logs
+from tidewire_core.store.life import logs
 from tidewire_core.store.store import Store
 
 TICKS_PER_S = 40

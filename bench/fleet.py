@@ -9,16 +9,18 @@ import contextlib
 from collections import defaultdict
 from statistics import median
 
-from bench.measure import cpu_s, report, scratch
-from bench.sockets import in_batches
-from bench.stacks import tidewire
+from bench.rig.measure import cpu_s, report, scratch
+from bench.rig.sockets import in_batches
+from bench.rig.stacks import tidewire
 from tests.harness import store as calls
 from tests.harness.processes import Redis
 from tests.harness.system import request
 from tidewire_core.control.sweeper import Sweeper
 from tidewire_core.service.process import Tasks
 from tidewire_core.service.settings import Settings
-from tidewire_core.store import ending, overview, workers
+from tidewire_core.store.life import ending
+from tidewire_core.store.fleet import overview
+from tidewire_core.store.fleet import workers
 from tidewire_core.store.store import Store
 from tidewire_worker.webhooks.delivery import Webhooks
 

@@ -8,9 +8,9 @@ import time
 from playwright.async_api import async_playwright
 
 import tidewire as library
-from bench.measure import cpu_s, report
-from bench.sockets import close_all, in_batches, open_viewer
-from bench.stacks import run_wave, tidewire
+from bench.rig.measure import cpu_s, report
+from bench.rig.sockets import close_all, in_batches, open_viewer
+from bench.rig.stacks import run_wave, tidewire
 from tests.harness.processes import ROOT
 from tests.harness.system import KEY, request
 

@@ -5,8 +5,8 @@ import json
 import statistics
 import time
 
-from bench.archive_reading import fill, id_of
-from bench.measure import percentile, report, scratch
+from bench.rig.archive_reading import fill, id_of
+from bench.rig.measure import percentile, report, scratch
 from tests.harness.processes import TIDEWIRE, run
 from tests.harness.system import KEY, System, request
 

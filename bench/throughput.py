@@ -7,9 +7,9 @@ import asyncio
 import statistics
 import time
 
-from bench.measure import percentile, report, spread
-from bench.rivals import BareBun, GoCentrifuge
-from bench.stacks import Peer, run_wave, stamped, tidewire, upstream_log
+from bench.rig.measure import percentile, report, spread
+from bench.rig.rivals import BareBun, GoCentrifuge
+from bench.rig.stacks import Peer, run_wave, stamped, tidewire, upstream_log
 
 STREAMS, RATE, DELTAS = 300, 40, 600
 WAVES = ("new connections", "open connections")

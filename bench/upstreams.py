@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bench.measure import cpu_s, report, scratch
+from bench.rig.measure import cpu_s, report, scratch
 from tests.harness.clouds import made_up_credentials
 from tests.harness.system import NEW_MODEL, System, request
 

@@ -6,9 +6,9 @@ import statistics
 import time
 from collections import Counter
 
-from bench.measure import percentile, report, scratch
-from bench.sockets import in_batches
-from bench.stacks import tidewire
+from bench.rig.measure import percentile, report, scratch
+from bench.rig.sockets import in_batches
+from bench.rig.stacks import tidewire
 from tests.harness.postgres import Postgres
 from tests.harness.processes import eventually
 from tests.harness.system import KEY, NEW_MODEL, OLD_MODEL, request

@@ -4,9 +4,9 @@ import asyncio
 import statistics
 import time
 
-from bench.measure import memory_kb, percentile, report
-from bench.sockets import close_all, in_batches, open_viewer
-from bench.stacks import tidewire, upstream_log
+from bench.rig.measure import memory_kb, percentile, report
+from bench.rig.sockets import close_all, in_batches, open_viewer
+from bench.rig.stacks import tidewire, upstream_log
 from tests.harness.system import request
 
 

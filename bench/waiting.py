@@ -4,9 +4,9 @@ import asyncio
 
 import psutil
 
-from bench.measure import cpu_s, memory_kb, report
-from bench.sockets import in_batches
-from bench.stacks import tidewire
+from bench.rig.measure import cpu_s, memory_kb, report
+from bench.rig.sockets import in_batches
+from bench.rig.stacks import tidewire
 from tests.harness.processes import eventually
 from tests.harness.system import request
 from tests.harness.tools import call

@@ -3,8 +3,8 @@
 import asyncio
 import statistics
 
-from bench.measure import memory_kb, percentile, report
-from bench.stacks import Peer, run_wave, stamped, tidewire, upstream_log
+from bench.rig.measure import memory_kb, percentile, report
+from bench.rig.stacks import Peer, run_wave, stamped, tidewire, upstream_log
 from tests.harness.system import request
 
 

@@ -17,7 +17,7 @@ from tidewire_core.generation.options import LATEST, MessagesRequest, Options, c
 from tidewire_core.generation.plan import ApiHeaders, Plan
 from tidewire_core.service import traces
 from tidewire_core.service.targets import check_webhook_url
-from tidewire_core.store.creating import Idempotency, NewGeneration, Seed
+from tidewire_core.store.life.creating import Idempotency, NewGeneration, Seed
 from tidewire_core.store.records import Record
 
 DEFAULT_VERSION = "2023-06-01"

@@ -10,7 +10,7 @@ from tidewire.errors import NotFound, TidewireError
 from tidewire_core.control import conversations
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation.options import LATEST, Options
-from tidewire_core.store.creating import Parent
+from tidewire_core.store.life.creating import Parent
 from tidewire_core.store.records import Record
 
 _CONTEXT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")

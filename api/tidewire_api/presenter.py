@@ -13,7 +13,7 @@ from tidewire_core.generation.state import State
 from tidewire_core.generation.views import Sight
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.tokens import Grant, sight_of
-from tidewire_core.store import logs
+from tidewire_core.store.life import logs
 from tidewire_core.store.records import Record
 
 

@@ -9,7 +9,10 @@ from tests.harness.store import (
     status_of,
     sweep,
 )
-from tidewire_core.store import answers, commits, ending, records
+from tidewire_core.store.life import answers
+from tidewire_core.store.life import commits
+from tidewire_core.store.life import ending
+from tidewire_core.store import records
 
 
 async def answer(store, id, key, content):

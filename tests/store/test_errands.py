@@ -4,8 +4,8 @@ import contextlib
 
 from tests.harness.store import beat
 from tidewire_core.generation.plan import ApiHeaders
-from tidewire_core.store import errands
-from tidewire_core.store.errands import Errand, ErrandQueue, Reply
+from tidewire_core.store.duties import errands
+from tidewire_core.store.duties.errands import Errand, ErrandQueue, Reply
 
 ERRAND = Errand("count_tokens", "acme", ApiHeaders("2023-06-01"), "claude-sonnet-5-6", body=b"{}")
 

@@ -17,7 +17,7 @@ def test_each_operation_is_called_from_one_module_of_the_store():
     texts = {path: path.read_text() for path in SOURCES}
     for name in operations:
         calls = re.compile(rf'(run\(\s*(store, )?|operation=)"{name}"')
-        assert [path.parent for path, text in texts.items() if calls.search(text)] == [STORE], name
+        assert [STORE in path.parents for path, text in texts.items() if calls.search(text)] == [True], name
 
 
 def test_no_other_code_names_a_key_or_sends_a_command():

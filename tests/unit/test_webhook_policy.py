@@ -1,6 +1,6 @@
 import pytest
 
-from tidewire_core.store.webhooks import Delivery
+from tidewire_core.store.duties.webhooks import Delivery
 from tidewire_worker.webhooks.policy import GIVE_UP_AFTER_S, Reply, judge
 
 

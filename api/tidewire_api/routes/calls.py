@@ -16,7 +16,7 @@ from tidewire_core.generation.calls import Approval, Result
 from tidewire_core.generation.options import Strict
 from tidewire_core.generation.results import MAX_RESULT_BYTES, as_content
 from tidewire_core.service.tokens import not_allowed
-from tidewire_core.store import answers
+from tidewire_core.store.life import answers
 
 router = APIRouter(tags=["generations"])
 

@@ -14,8 +14,8 @@ from tidewire.errors import Unavailable
 from tidewire_api import creation, schemas
 from tidewire_api.context import context_of
 from tidewire_core.generation.options import Name, Strict
-from tidewire_core.store import errands
-from tidewire_core.store.errands import Errand, Reply
+from tidewire_core.store.duties import errands
+from tidewire_core.store.duties.errands import Errand, Reply
 from tidewire_core.store.store import Store
 
 router = APIRouter(tags=["messages"])

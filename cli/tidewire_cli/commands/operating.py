@@ -9,7 +9,7 @@ from tidewire_cli.commands.shared import Priorities, Priority, chosen, settings_
 
 
 def _set_paused(priorities: list[Priority] | None, *, paused: bool) -> None:
-    from tidewire_core.store import pausing
+    from tidewire_core.store.fleet import pausing
     from tidewire_core.store.store import Store
 
     async def run() -> list[str]:

@@ -12,8 +12,8 @@ from tidewire_core.archive import revocations, writing
 from tidewire_core.archive.database import Database
 from tidewire_core.archive.packing import unpack
 from tidewire_core.archive.tables import DELETED, generations, group_counts, trees
-from tidewire_core.store.archiving import Batch, Deleted
-from tidewire_core.store.idempotency import KeyUse
+from tidewire_core.store.duties.archiving import Batch, Deleted
+from tidewire_core.store.life.idempotency import KeyUse
 from tidewire_core.store.queries import Listed, Place, TreeLink
 from tidewire_core.store.revocations import Revocation
 

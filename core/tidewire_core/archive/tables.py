@@ -5,7 +5,7 @@ from itertools import combinations
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, and_
 
-from tidewire_core.store.meter import COUNTS
+from tidewire_core.store.metering.meter import COUNTS
 
 metadata = MetaData()
 

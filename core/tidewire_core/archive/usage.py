@@ -13,7 +13,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, delete, func
 
 from tidewire_core.archive import engines
 from tidewire_core.archive.tables import usage
-from tidewire_core.store.meter import COUNTS, PastDay, Question, Row
+from tidewire_core.store.metering.meter import COUNTS, PastDay, Question, Row
 
 _DIMENSIONS = {
     "customer": usage.c.customer,

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, RowMapping, bindparam, delete, func, insert, 
 from tidewire_core.archive.engines import upsert
 from tidewire_core.archive.packing import pack, unpack
 from tidewire_core.archive.tables import DELETED, generations, group_counts, trees
-from tidewire_core.store.archiving import Amendment, Batch, Deleted, Ended
+from tidewire_core.store.duties.archiving import Amendment, Batch, Deleted, Ended
 from tidewire_core.store.queries import Place
 
 EXPIRED_AT_ONCE = 500

@@ -10,9 +10,9 @@ from tidewire_core.generation.recovery import End, Policy, Retry, Sequel, Wait
 from tidewire_core.generation.state import State
 from tidewire_core.service.prices import prices_of
 from tidewire_core.service.settings import Settings
-from tidewire_core.store.claims import Claim
-from tidewire_core.store.commits import Commit, Finish, Pause, Release
-from tidewire_core.store.creating import Seed
+from tidewire_core.store.life.claims import Claim
+from tidewire_core.store.life.commits import Commit, Finish, Pause, Release
+from tidewire_core.store.life.creating import Seed
 from tidewire_core.store.records import Record
 
 # Past its backoff, a retry may wait this long for a slot even when its budget has run out.

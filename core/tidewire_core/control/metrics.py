@@ -9,7 +9,7 @@ from prometheus_client import Gauge, Histogram, start_http_server
 from tidewire.errors import SetupError
 from tidewire_core.service.process import Address, Tasks
 from tidewire_core.store import health
-from tidewire_core.store.overview import overview
+from tidewire_core.store.fleet.overview import overview
 from tidewire_core.store.store import Store
 
 SHORT_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)

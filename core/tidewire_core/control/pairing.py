@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from tidewire.errors import SetupError, Unavailable
-from tidewire_core.store import archiving
+from tidewire_core.store.duties import archiving
 from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from tidewire.errors import Unavailable
 from tidewire_core.control.takeover import take_over
 from tidewire_core.service.process import Tasks, next_beat
-from tidewire_core.store import mail, workers
+from tidewire_core.store import mail
+from tidewire_core.store.fleet import workers
 from tidewire_core.store.health import ServerWatch
 from tidewire_core.store.library import LEASE_S
 from tidewire_core.store.store import Shard, Store

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 from tidewire.protocol.events import PAGE_BYTES
@@ -49,8 +49,8 @@ class Library(NamedTuple):
 
 
 def build(shards: Sequence[Keys]) -> Library:
-    folder = files("tidewire_core.store") / "lua"
-    operations = sorted((folder / "operations").iterdir(), key=lambda file: file.name)
+    folder = Path(__file__).with_name("lua")
+    operations = sorted((folder / "operations").rglob("*.lua"))
     lines = [
         lua_builders(),
         *(f"local {name} = {_literal(value)}" for name, value in _constants(shards).items()),

@@ -3,8 +3,8 @@
 The data is in shards. Each is a complete Tidewire, whose keys share one hash slot so that its Lua can be
 atomic. One Redis is one shard; Redis Cluster holds many, and places, moves and fails them over itself.
 
-Code outside this package only passes a `Store` or a `Shard` to the typed functions in the modules beside
-this one. They alone name operations, keys and commands.
+Code outside this package only passes a `Store` or a `Shard` to the typed functions in its other
+modules. They alone name operations, keys and commands.
 """
 
 import asyncio

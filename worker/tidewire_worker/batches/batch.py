@@ -13,7 +13,7 @@ import structlog
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.process import persistently
-from tidewire_core.store import batches
+from tidewire_core.store.duties import batches
 from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
 from tidewire_worker.batches.members import NO_RESULT, Members

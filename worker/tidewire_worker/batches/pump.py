@@ -5,7 +5,7 @@ import itertools
 
 from tidewire_core.control.generations import Generations
 from tidewire_core.service.process import Tasks
-from tidewire_core.store import batches
+from tidewire_core.store.duties import batches
 from tidewire_core.store.store import Store
 from tidewire_worker.batches.api import BatchApi
 from tidewire_worker.batches.batch import LEASE_MS, Batch

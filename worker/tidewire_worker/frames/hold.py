@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tidewire_core.store.claims import Claim
+from tidewire_core.store.life.claims import Claim
 
 
 class ClaimLost(Exception):

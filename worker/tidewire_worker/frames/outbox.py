@@ -14,9 +14,9 @@ from tidewire_core.generation import cursors
 from tidewire_core.generation.recovery import Sequel
 from tidewire_core.generation.state import State
 from tidewire_core.service.settings import Settings
-from tidewire_core.store.claims import Claim
-from tidewire_core.store.commits import Allowance, Commit, Committed, Overload
-from tidewire_core.store.logs import Frame
+from tidewire_core.store.life.claims import Claim
+from tidewire_core.store.life.commits import Allowance, Commit, Committed, Overload
+from tidewire_core.store.life.logs import Frame
 from tidewire_worker.frames.hold import ClaimLost, Hold
 
 

@@ -17,7 +17,7 @@ from tidewire_core.generation.estimates import of_prompt
 from tidewire_core.generation.history import is_paused
 from tidewire_core.generation.recovery import End, Failure, Policy, Retry, Sequel, Wait, failed, recover
 from tidewire_core.generation.state import State
-from tidewire_core.store.commits import Overload
+from tidewire_core.store.life.commits import Overload
 from tidewire_core.store.store import Store
 from tidewire_worker.frames.outbox import Outbox
 from tidewire_worker.frames.window import Window

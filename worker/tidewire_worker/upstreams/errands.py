@@ -9,8 +9,8 @@ from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire_core.generation.recovery import Failure
 from tidewire_core.service.process import Tasks
 from tidewire_core.service.upstreams import ANY
-from tidewire_core.store import errands
-from tidewire_core.store.errands import Errand, ErrandQueue, Reply
+from tidewire_core.store.duties import errands
+from tidewire_core.store.duties.errands import Errand, ErrandQueue, Reply
 from tidewire_core.store.store import Store
 from tidewire_worker.http.client import NETWORK_ERRORS, read_at_most
 from tidewire_worker.upstreams import failures

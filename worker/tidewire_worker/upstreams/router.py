@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from tidewire_core.generation.plan import ApiHeaders, Plan, Route
 from tidewire_core.service.settings import Settings
 from tidewire_core.service.upstreams import UpstreamConfig, load_upstreams
-from tidewire_core.store.commits import Allowance
+from tidewire_core.store.life.commits import Allowance
 from tidewire_worker.http.transport import Transport
 from tidewire_worker.upstreams.call import Call
 from tidewire_worker.upstreams.credentials import credentials_for

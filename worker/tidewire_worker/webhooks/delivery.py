@@ -10,9 +10,9 @@ import httpx
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.service import targets, traces
 from tidewire_core.service.process import Tasks, persistently
-from tidewire_core.store import webhooks
+from tidewire_core.store.duties import webhooks
 from tidewire_core.store.store import Shard, Store
-from tidewire_core.store.webhooks import Delivery
+from tidewire_core.store.duties.webhooks import Delivery
 from tidewire_worker import metrics
 from tidewire_worker.http.client import plain_client
 from tidewire_worker.http.dialer import AddressRefused

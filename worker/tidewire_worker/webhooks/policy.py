@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tidewire.protocol.jsonio import Json
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.settings import DAY
-from tidewire_core.store.webhooks import Delivery, Try
+from tidewire_core.store.duties.webhooks import Delivery, Try
 
 GIVE_UP_AFTER_S = DAY
 _LONGEST_BACKOFF_S = 3600

@@ -1,4 +1,4 @@
--- What other operations need to know about the database. `operations/archiving.lua` does the moving.
+-- What other operations need to know about the database. `operations/duties/archiving.lua` does the moving.
 --
 -- The hash K.archive() exists only where there is a database. Its fields are:
 --   database              the identity of the one database that goes with this Redis

@@ -7,13 +7,13 @@ local function end_event(status, usage, detail)
   return '{"type":"generation.' .. status .. '","usage":' .. usage .. last .. '}'
 end
 
--- A later generation may have taken the key over; `operations/create.lua` says when.
+-- A later generation may have taken the key over; `operations/life/create.lua` says when.
 local function own_idempotency_key(g)
   local key = g.idempotency and K.idempotency(g.tenant, g.idempotency)
   return key and string.match(call('GET', key) or '', '%S+') == g.id and key
 end
 
--- In a cluster, the key's pin at its home goes when the key does; `operations/pins.lua` explains pins.
+-- In a cluster, the key's pin at its home goes when the key does; `operations/life/pins.lua` explains pins.
 local function expire_idempotency_key(g, at)
   local key = own_idempotency_key(g)
   if not key then return end

@@ -1,6 +1,6 @@
 -- The queue of webhook deliveries. A generation has at most two pending: its latest pause, and its end.
 --
--- `webhooks` holds every pending delivery, by the time of its next try. `operations/webhooks.lua` moves
+-- `webhooks` holds every pending delivery, by the time of its next try. `operations/duties/webhooks.lua` moves
 -- those that are due into a line for each tenant, and serves the lines in turn.
 
 local function pause_delivery(id)

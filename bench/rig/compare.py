@@ -10,9 +10,11 @@ import sys
 import time
 from collections import defaultdict
 
-from bench import fanout, throughput, wide
-from bench.measure import percentile, report, spread
-from bench.stacks import run_wave, stamped, tidewire, upstream_log
+from bench import fanout
+from bench import throughput
+from bench import wide
+from bench.rig.measure import percentile, report, spread
+from bench.rig.stacks import run_wave, stamped, tidewire, upstream_log
 
 NAMES = ("throughput", "wide", "fanout")
 OURS, OTHER = "Tidewire", "Other"

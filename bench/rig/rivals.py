@@ -5,8 +5,8 @@ import json
 import subprocess
 import uuid
 
-from bench.sockets import RawViewer, open_viewer
-from bench.stacks import PEERS
+from bench.rig.sockets import RawViewer, open_viewer
+from bench.rig.stacks import PEERS
 from tests.harness.processes import Process, Redis, clean_env, free_port
 
 # Bun holds back every request beyond the 256th unless it is told otherwise.

@@ -11,7 +11,7 @@ import time
 
 from sqlalchemy import text
 
-from bench.measure import percentile, report, scratch
+from bench.rig.measure import percentile, report, scratch
 from tests.harness.processes import eventually
 from tests.harness.system import System, request
 from tidewire_core.archive.database import Database

@@ -1,4 +1,4 @@
-"""Message Batches and their members. `lua/operations/batches.lua` explains how they are fenced."""
+"""Message Batches and their members. `lua/operations/duties/batches.lua` explains how they are fenced."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tidewire.protocol.jsonio import loads
 from tidewire_core.generation.charges import Charge
 from tidewire_core.generation.plan import ApiHeaders
-from tidewire_core.store import meter
-from tidewire_core.store.claims import new_token
+from tidewire_core.store.metering import meter
+from tidewire_core.store.life.claims import new_token
 from tidewire_core.store.records import load_headers
 from tidewire_core.store.store import Shard, Store, as_dict
 

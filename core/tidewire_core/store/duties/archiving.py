@@ -1,4 +1,4 @@
-"""Redis's side of the move to the database. `lua/operations/archiving.lua` explains the steps."""
+"""Redis's side of the move to the database. `lua/operations/duties/archiving.lua` explains the steps."""
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence

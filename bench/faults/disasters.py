@@ -8,7 +8,7 @@ import time
 
 import redis
 
-from bench.stored import Stored
+from bench.faults.stored import Stored
 from tests.harness.processes import eventually
 from tidewire_core.store.library import LEASE_S
 

@@ -43,7 +43,7 @@ def range_of(store: Store, shard: Shard) -> tuple[str, str]:
 
 
 async def pin(store: Store, tenant: str, digest: str, target: Shard) -> Lookup | None:
-    """Before a create in a cluster; `lua/operations/pins.lua` says why. None means ask the database."""
+    """Before a create in a cluster; `lua/operations/life/pins.lua` says why. None means ask the database."""
     home, stale = home_of(store, digest), None
     for _ in range(_PIN_TRIES):
         params = {"tenant": tenant, "digest": digest, "shard": target.number, "stale": stale}

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import redis
 
-from bench.disasters import Disasters
+from bench.faults.disasters import Disasters
 from tests.harness.processes import eventually
 from tests.harness.sentinel import Failover
 

@@ -8,9 +8,9 @@ import time
 import aiohttp
 import psutil
 
-from bench.approvals import TOOL, Approvals
-from bench.audit import Audit
-from bench.measure import scratch
+from bench.faults.approvals import TOOL, Approvals
+from bench.faults.audit import Audit
+from bench.rig.measure import scratch
 from tests.conftest import WITH_TOOLS
 from tests.harness.postgres import Postgres
 from tests.harness.processes import free_port

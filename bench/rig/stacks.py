@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import aiohttp
 import trustme
 
-from bench.measure import cpu_s, scratch
-from bench.sockets import close_all, open_socketio, open_viewer
+from bench.rig.measure import cpu_s, scratch
+from bench.rig.sockets import close_all, open_socketio, open_viewer
 from tests.harness.processes import ROOT, Process, Redis, clean_env, free_port
 from tests.harness.system import KEY, System, request
 from tidewire_cli.simulator.answers import words

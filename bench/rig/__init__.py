@@ -1,0 +1,1 @@
+"""What the benchmarks share: the systems under test, their viewers, and the measuring."""

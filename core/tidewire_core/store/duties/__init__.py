@@ -1,0 +1,1 @@
+"""Queues of work that any process may take up."""

@@ -1,0 +1,1 @@
+"""What workers and servers say about themselves, and what acts on all their work."""

@@ -1,0 +1,1 @@
+"""The steps of one generation's life, from its create to its erasure."""

@@ -1,0 +1,1 @@
+"""Customers' and groups' limits, and the usage meter."""
