@@ -23,9 +23,9 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_cli.simulator.answers import words
 from tidewire_core.control.generations import Generations
 from tidewire_core.service.settings import Settings
+from tidewire_core.store.fleet.overview import overview
 from tidewire_core.store.life import ending
 from tidewire_core.store.life.creating import Idempotency, Seed
-from tidewire_core.store.fleet.overview import overview
 from tidewire_core.store.store import Store
 
 GENERATIONS, BACKLOG, RATE = 200_000, 20_000, 2100

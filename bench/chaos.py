@@ -5,9 +5,9 @@ import contextlib
 import math
 from collections import Counter
 
-from bench.rig.measure import report
 from bench.faults.redis_disasters import OnOneRedis
 from bench.faults.trial import Trial
+from bench.rig.measure import report
 from tests.harness.processes import ROOT, eventually
 from tests.harness.tools import calls_made
 from tidewire_core.generation.usage import TOKEN_FIELDS

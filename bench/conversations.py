@@ -13,9 +13,8 @@ from tests.harness.processes import eventually
 from tests.harness.system import request
 from tidewire.protocol.jsonio import dumps
 from tidewire_core.service.settings import Settings
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import creating
 from tidewire_core.store import records
+from tidewire_core.store.life import commits, creating
 from tidewire_core.store.life.creating import NewGeneration
 from tidewire_core.store.store import Store
 

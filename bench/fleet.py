@@ -18,9 +18,8 @@ from tests.harness.system import request
 from tidewire_core.control.sweeper import Sweeper
 from tidewire_core.service.process import Tasks
 from tidewire_core.service.settings import Settings
+from tidewire_core.store.fleet import overview, workers
 from tidewire_core.store.life import ending
-from tidewire_core.store.fleet import overview
-from tidewire_core.store.fleet import workers
 from tidewire_core.store.store import Store
 from tidewire_worker.webhooks.delivery import Webhooks
 

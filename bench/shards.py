@@ -2,9 +2,9 @@
 
 import statistics
 
+from bench.faults.stored import Stored
 from bench.rig.measure import cpu_s, report
 from bench.rig.stacks import run_wave, stamped, tidewire, upstream_log
-from bench.faults.stored import Stored
 
 STREAMS, RATE, DELTAS, RAMP_S = 600, 20, 120, 3
 

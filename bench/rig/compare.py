@@ -10,9 +10,7 @@ import sys
 import time
 from collections import defaultdict
 
-from bench import fanout
-from bench import throughput
-from bench import wide
+from bench import fanout, throughput, wide
 from bench.rig.measure import percentile, report, spread
 from bench.rig.stacks import run_wave, stamped, tidewire, upstream_log
 

@@ -17,8 +17,8 @@ from tidewire_core.generation.options import PRIORITIES
 from tidewire_core.service.clock import rfc3339
 from tidewire_core.service.settings import Settings, unknown_names
 from tidewire_core.service.upstreams import load_upstreams
-from tidewire_core.store.duties import archiving
 from tidewire_core.store import health
+from tidewire_core.store.duties import archiving
 from tidewire_core.store.fleet import pausing
 from tidewire_core.store.fleet.overview import Failure, Overview, overview, roll_call
 from tidewire_core.store.store import Store

@@ -8,11 +8,10 @@ from tidewire_core.control.archiver import Archiver
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation.lifecycle import STATUSES
 from tidewire_core.service.settings import Settings
+from tidewire_core.store import mail, records
 from tidewire_core.store.duties import archiving
-from tidewire_core.store.life import ending
-from tidewire_core.store import mail
-from tidewire_core.store import records
 from tidewire_core.store.fleet import workers
+from tidewire_core.store.life import ending
 from tidewire_core.store.store import Store
 
 

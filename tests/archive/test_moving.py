@@ -13,13 +13,11 @@ from tests.harness.store import complete, completed, create, new_generation, run
 from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.generation.lifecycle import STATUSES
 from tidewire_core.service.tokens import mark_of
-from tidewire_core.store.duties import archiving
-from tidewire_core.store.life import ending
-from tidewire_core.store import records
-from tidewire_core.store import revocations
-from tidewire_core.store.duties import webhooks
-from tidewire_core.store.life.creating import Idempotency, KeyReused, Parent, Seed
+from tidewire_core.store import records, revocations
+from tidewire_core.store.duties import archiving, webhooks
 from tidewire_core.store.fleet.overview import overview
+from tidewire_core.store.life import ending
+from tidewire_core.store.life.creating import Idempotency, KeyReused, Parent, Seed
 
 # What Redis keeps however much has been moved.
 LASTING = {"archive", "archived-keys", "clock", "counted", "pace", "room", "worker", "workers"}

@@ -11,14 +11,12 @@ from tests.harness.processes import eventually
 from tests.harness.redis_cluster import RedisCluster
 from tests.harness.store import NO_USAGE, beat, claim, commit_of, create, new_generation
 from tidewire.errors import TidewireError
-from tidewire_core.store.metering import accounts
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import ending
-from tidewire_core.store import mail
+from tidewire_core.store import mail, queries
 from tidewire_core.store.fleet import pausing
-from tidewire_core.store import queries
+from tidewire_core.store.life import commits, ending
 from tidewire_core.store.life.commits import Release
 from tidewire_core.store.life.creating import Busy, Idempotency, KeyReused, Parent
+from tidewire_core.store.metering import accounts
 
 ONCE, OTHER_BODY = Idempotency.of("key", b"body"), Idempotency.of("key", b"another body")
 OF_GENERATIONS = {"gen", "prompt", "log", "index", "idempotency", "key-pin", "links", "tree", "trees"}

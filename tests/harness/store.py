@@ -4,12 +4,9 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.generation import cursors
 from tidewire_core.generation.plan import ApiHeaders, Plan
 from tidewire_core.generation.state import State
-from tidewire_core.store.life import claims
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import creating
-from tidewire_core.store.life import logs
 from tidewire_core.store import records
 from tidewire_core.store.fleet import workers
+from tidewire_core.store.life import claims, commits, creating, logs
 from tidewire_core.store.life.commits import Commit, Finish, Pause
 from tidewire_core.store.life.creating import NewGeneration
 

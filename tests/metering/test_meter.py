@@ -13,9 +13,8 @@ from tidewire_core.archive.database import Database
 from tidewire_core.control import usage
 from tidewire_core.control.usage import UsageMover
 from tidewire_core.generation.charges import Charge
-from tidewire_core.store.metering import accounts
 from tidewire_core.store.life import commits
-from tidewire_core.store.metering import meter
+from tidewire_core.store.metering import accounts, meter
 from tidewire_core.store.metering.accounts import GroupLimits, Limits
 from tidewire_core.store.metering.meter import Question
 

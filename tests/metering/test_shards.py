@@ -12,14 +12,12 @@ from tidewire.errors import TidewireError
 from tidewire_core.control import usage
 from tidewire_core.generation.charges import Charge
 from tidewire_core.service.settings import Settings
-from tidewire_core.store.metering import accounts
-from tidewire_core.store.life import claims
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import ending
 from tidewire_core.store import mail
 from tidewire_core.store.fleet import workers
-from tidewire_core.store.metering.accounts import GroupLimits, Limits
+from tidewire_core.store.life import claims, commits, ending
 from tidewire_core.store.life.commits import Committed
+from tidewire_core.store.metering import accounts
+from tidewire_core.store.metering.accounts import GroupLimits, Limits
 from tidewire_core.store.metering.meter import Question
 from tidewire_core.store.store import Store
 

@@ -3,10 +3,9 @@ import asyncio
 from tests.harness.processes import eventually
 from tests.harness.store import NO_USAGE, beat, claim, commit_of, complete, create, running, status_of, sweep
 from tidewire_core.generation.plan import Route
-from tidewire_core.store.life import commits
-from tidewire_core.store.fleet import pausing
 from tidewire_core.store import records
-from tidewire_core.store.fleet import workers
+from tidewire_core.store.fleet import pausing, workers
+from tidewire_core.store.life import commits
 from tidewire_core.store.life.commits import Overload, Release
 from tidewire_core.store.store import Store
 

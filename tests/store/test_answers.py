@@ -9,10 +9,8 @@ from tests.harness.store import (
     status_of,
     sweep,
 )
-from tidewire_core.store.life import answers
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import ending
 from tidewire_core.store import records
+from tidewire_core.store.life import answers, commits, ending
 
 
 async def answer(store, id, key, content):

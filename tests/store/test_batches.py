@@ -2,10 +2,10 @@
 
 from tests.harness.store import create
 from tidewire_core.generation.charges import Charge
-from tidewire_core.store.duties import batches
-from tidewire_core.store.life import ending
-from tidewire_core.store.fleet import pausing
 from tidewire_core.store import records
+from tidewire_core.store.duties import batches
+from tidewire_core.store.fleet import pausing
+from tidewire_core.store.life import ending
 
 
 async def take(store, lease_ms=60_000):

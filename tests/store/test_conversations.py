@@ -3,12 +3,10 @@ import pytest
 from tests.harness.processes import eventually
 from tests.harness.store import claim, complete, completed, create, new_generation, running, status_of, sweep
 from tidewire.errors import TidewireError
-from tidewire_core.store.life import creating
-from tidewire_core.store.life import ending
-from tidewire_core.store import queries
-from tidewire_core.store import records
-from tidewire_core.store.life.creating import Busy, Parent
+from tidewire_core.store import queries, records
 from tidewire_core.store.library import MOST_IN_LINE
+from tidewire_core.store.life import creating, ending
+from tidewire_core.store.life.creating import Busy, Parent
 
 IN_LINE = {"conversation": "chat", "on_busy": "enqueue", "follows_latest": True}
 

@@ -22,19 +22,13 @@ from tidewire.errors import NotFound
 from tidewire_core.generation import cursors
 from tidewire_core.generation.lifecycle import NEXT_PHASES, STATUSES, Phase
 from tidewire_core.generation.plan import Route
-from tidewire_core.store.life import claims
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import creating
-from tidewire_core.store.life import ending
-from tidewire_core.store.life import logs
-from tidewire_core.store import queries
-from tidewire_core.store import records
-from tidewire_core.store.fleet import viewers
-from tidewire_core.store.fleet import workers
+from tidewire_core.store import queries, records
+from tidewire_core.store.fleet import viewers, workers
+from tidewire_core.store.fleet.overview import overview, roll_call
+from tidewire_core.store.library import FORMAT
+from tidewire_core.store.life import claims, commits, creating, ending, logs
 from tidewire_core.store.life.commits import Committed, Release
 from tidewire_core.store.life.creating import Idempotency, KeyReused, Repeated
-from tidewire_core.store.library import FORMAT
-from tidewire_core.store.fleet.overview import overview, roll_call
 
 
 def test_every_phase_can_be_reached_and_can_lead_to_the_end():

@@ -2,12 +2,10 @@ import asyncio
 from collections import Counter
 
 from tests.harness.store import claim, commit_of, complete, create, pause_for, running
-from tidewire_core.store.life import answers
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import ending
 from tidewire_core.store import records
 from tidewire_core.store.duties import webhooks
 from tidewire_core.store.duties.webhooks import Try
+from tidewire_core.store.life import answers, commits, ending
 
 DELIVERED, FAILING, GONE = Try(200, None), Try(500, "HTTP 500", retry_ms=0), Try(410, "HTTP 410", gone=True)
 

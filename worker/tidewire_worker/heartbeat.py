@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tidewire_core.generation.options import Priority
 from tidewire_core.store.fleet import workers
-from tidewire_core.store.store import Shard
 from tidewire_core.store.fleet.workers import Capacity
+from tidewire_core.store.store import Shard
 from tidewire_worker.frames.repair import Repairs
 from tidewire_worker.runs import Runs
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
-from tidewire_core.store.store import Shard, Store
 from tidewire_core.store.fleet.workers import Load
+from tidewire_core.store.store import Shard, Store
 from tidewire_worker.generation.run import Run
 
 

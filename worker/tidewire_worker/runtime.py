@@ -18,8 +18,8 @@ from tidewire_core.generation.options import Priority
 from tidewire_core.service import memory, traces
 from tidewire_core.service.process import Address, Tasks, persistently, unique_name
 from tidewire_core.store import channels
-from tidewire_core.store.life import claims
 from tidewire_core.store.fleet import workers
+from tidewire_core.store.life import claims
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.batches.pump import BatchPump

@@ -12,8 +12,8 @@ from tidewire_api.context import context_of
 from tidewire_api.http import reply
 from tidewire_core.control import takeover, usage
 from tidewire_core.generation.options import Name
-from tidewire_core.store.metering import accounts
 from tidewire_core.store.life import ending
+from tidewire_core.store.metering import accounts
 from tidewire_core.store.metering.accounts import GroupLimits, Limits
 from tidewire_core.store.metering.meter import Dimension, Question
 

@@ -13,10 +13,9 @@ from tidewire_core.control import pairing
 from tidewire_core.control.generations import Generations
 from tidewire_core.control.usage import UsageMover
 from tidewire_core.service.process import Tasks, next_beat, unique_name
+from tidewire_core.store import queries, revocations
 from tidewire_core.store.duties import archiving
 from tidewire_core.store.life import idempotency
-from tidewire_core.store import queries
-from tidewire_core.store import revocations
 from tidewire_core.store.store import Shard, Store
 
 if TYPE_CHECKING:

@@ -16,12 +16,9 @@ from tidewire.errors import NotFound, SetupError, Unavailable
 from tidewire_core.control import pairing, takeover
 from tidewire_core.generation.lifecycle import LIVE_STATUSES, STATUSES, Status
 from tidewire_core.generation.plan import Plan
+from tidewire_core.store import queries, records, revocations
 from tidewire_core.store.duties import archiving
-from tidewire_core.store.life import creating
-from tidewire_core.store.life import ending
-from tidewire_core.store import queries
-from tidewire_core.store import records
-from tidewire_core.store import revocations
+from tidewire_core.store.life import creating, ending
 from tidewire_core.store.life.creating import Created, NewGeneration, Repeated
 from tidewire_core.store.life.idempotency import KeyUse, Lookup
 from tidewire_core.store.queries import Listed, ListPage, Place, TreeLink

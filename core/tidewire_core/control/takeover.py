@@ -9,11 +9,8 @@ import structlog
 from tidewire_core.control.commits import policy_of, prepare_commit
 from tidewire_core.control.reports import whose
 from tidewire_core.generation.recovery import End, Failure, Retry, cancelled, failed, recover
-from tidewire_core.store.life import claims
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import ending
-from tidewire_core.store.life import logs
 from tidewire_core.store.library import LEASE_S
+from tidewire_core.store.life import claims, commits, ending, logs
 from tidewire_core.store.store import Store
 
 log = structlog.get_logger()

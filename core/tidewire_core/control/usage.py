@@ -15,8 +15,7 @@ from tidewire.errors import Unavailable
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation.charges import NANODOLLARS, TOKEN_FIELDS
 from tidewire_core.generation.options import DAY
-from tidewire_core.store.metering import accounts
-from tidewire_core.store.metering import meter
+from tidewire_core.store.metering import accounts, meter
 from tidewire_core.store.metering.meter import COUNTS, USAGE_DAYS, PastDay, Question
 from tidewire_core.store.store import Shard, Store
 

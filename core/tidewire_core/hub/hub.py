@@ -24,8 +24,8 @@ from tidewire_core.hub.topic import Topic
 from tidewire_core.hub.viewer import Cohort, Viewer
 from tidewire_core.service.process import Tasks, unique_name
 from tidewire_core.store import channels
-from tidewire_core.store.life import logs
 from tidewire_core.store.fleet import viewers
+from tidewire_core.store.life import logs
 from tidewire_core.store.life.logs import PageKind
 from tidewire_core.store.store import Shard
 

@@ -18,8 +18,7 @@ from tidewire.errors import NotFound, Unavailable
 from tidewire_core.control.generations import Generations
 from tidewire_core.service.process import Tasks
 from tidewire_core.service.tokens import Grant, revoked
-from tidewire_core.store import records
-from tidewire_core.store import revocations
+from tidewire_core.store import records, revocations
 from tidewire_core.store.store import Shard
 
 RESTORE_WAIT_S = 5

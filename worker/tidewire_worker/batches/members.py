@@ -15,10 +15,10 @@ from tidewire_core.generation.recovery import End, Failure, Retry, recover
 from tidewire_core.generation.state import State
 from tidewire_core.generation.unfold import unfold
 from tidewire_core.service.prices import prices_of
-from tidewire_core.store.duties import batches
-from tidewire_core.store.life import commits
 from tidewire_core.store import records
+from tidewire_core.store.duties import batches
 from tidewire_core.store.duties.batches import BatchLease
+from tidewire_core.store.life import commits
 from tidewire_core.store.life.claims import Claim
 from tidewire_core.store.records import Record
 from tidewire_worker.generation.next_request import asks_for_resumption, next_request

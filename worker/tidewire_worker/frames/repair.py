@@ -8,9 +8,9 @@ import structlog
 
 from tidewire_core.control.reports import whose
 from tidewire_core.service.process import Tasks, persistently
-from tidewire_core.store.life import claims
 from tidewire_core.store import records
 from tidewire_core.store.library import KEEP_ENDED_S
+from tidewire_core.store.life import claims
 from tidewire_core.store.store import Store
 from tidewire_worker.frames.outbox import Outbox
 

@@ -7,8 +7,7 @@ import structlog
 
 from tidewire_core.control.reports import whose
 from tidewire_core.service.process import persistently
-from tidewire_core.store.life import commits
-from tidewire_core.store.life import logs
+from tidewire_core.store.life import commits, logs
 from tidewire_core.store.life.commits import Committed, Finish
 from tidewire_core.store.life.logs import Frame
 from tidewire_core.store.store import Shard, Store

@@ -11,8 +11,8 @@ from tidewire.protocol.jsonio import dumps
 from tidewire_core.service import targets, traces
 from tidewire_core.service.process import Tasks, persistently
 from tidewire_core.store.duties import webhooks
-from tidewire_core.store.store import Shard, Store
 from tidewire_core.store.duties.webhooks import Delivery
+from tidewire_core.store.store import Shard, Store
 from tidewire_worker import metrics
 from tidewire_worker.http.client import plain_client
 from tidewire_worker.http.dialer import AddressRefused

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tidewire.protocol.jsonio import loads
 from tidewire_core.generation.charges import Charge
 from tidewire_core.generation.plan import ApiHeaders
-from tidewire_core.store.metering import meter
 from tidewire_core.store.life.claims import new_token
+from tidewire_core.store.metering import meter
 from tidewire_core.store.records import load_headers
 from tidewire_core.store.store import Shard, Store, as_dict
 

@@ -10,10 +10,10 @@ from typing import Literal
 from tidewire.protocol.jsonio import Json
 from tidewire_core.generation import cursors
 from tidewire_core.generation.plan import Route
+from tidewire_core.store.fleet.workers import Load
 from tidewire_core.store.metering import accounts
 from tidewire_core.store.records import Record
 from tidewire_core.store.store import Store, as_dict
-from tidewire_core.store.fleet.workers import Load
 
 
 def new_token() -> bytes:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.generation.charges import Charge, dollars, total_cost
 from tidewire_core.generation.plan import Route
-from tidewire_core.store.metering import accounts
-from tidewire_core.store.metering import meter
+from tidewire_core.store.metering import accounts, meter
 from tidewire_core.store.store import Store
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from tidewire.errors import NotFound, TidewireError, Unavailable
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.generation.plan import Plan
-from tidewire_core.store.metering import accounts
+from tidewire_core.store.library import FORMAT, MOST_IN_LINE
 from tidewire_core.store.life import idempotency
 from tidewire_core.store.life.idempotency import Lookup, digest_of
-from tidewire_core.store.library import FORMAT, MOST_IN_LINE
+from tidewire_core.store.metering import accounts
 from tidewire_core.store.queries import home_of_conversation
 from tidewire_core.store.records import Record, dump_options, dump_plan, new_id
 from tidewire_core.store.store import Shard, Store
