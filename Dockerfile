@@ -1,6 +1,6 @@
 FROM python:3.11-slim AS build
 COPY . /source
-RUN python -m venv /opt/tidewire && /opt/tidewire/bin/pip install --no-cache-dir -c /source/constraints.txt /source
+RUN python -m venv /opt/tidewire && /opt/tidewire/bin/pip install --no-cache-dir -c /source/constraints.txt '/source[bedrock,vertex]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/tidewire /opt/tidewire

@@ -6,7 +6,7 @@ budgets and the workers' memory limit count a long chat for more than its newest
 
 from typing import NamedTuple
 
-from tidewire.errors import NotFound, TidewireError
+from tidewire.errors import NotFound
 from tidewire_core.control import conversations
 from tidewire_core.control.generations import Generations
 from tidewire_core.generation.options import LATEST, Options
@@ -27,7 +27,10 @@ async def of_create(generations: Generations, tenant: str, options: Options, rep
     if options.follows == LATEST and options.conversation:
         parent = await conversations.newest(generations, tenant, options.conversation)
     else:
-        parent = await _named(generations, tenant, options.follows or "")
+        id = options.follows or ""
+        if (parent := await _named(generations, tenant, id)) is None:
+            # The store refuses this, unless it repeats a create from before that generation went.
+            return Past(Parent(id))
     if parent is None:
         return Past()
     own_bytes = max(parent.plan.bytes - repeated_bytes, 0) + parent.size
@@ -43,14 +46,12 @@ async def of_retry(generations: Generations, record: Record) -> Past:
     return Past(parent, record.plan.history_bytes, _context_tokens(nearest) if nearest else 0)
 
 
-async def _named(generations: Generations, tenant: str, id: str) -> Record:
+async def _named(generations: Generations, tenant: str, id: str) -> Record | None:
     try:
         record = await generations.fetch(id)
     except NotFound:
-        record = None
-    if record is None or record.plan.tenant != tenant:
-        raise TidewireError("not_found_error", "follows: no such generation; it may be expired or deleted.")
-    return record
+        return None
+    return record if record.plan.tenant == tenant else None
 
 
 def _context_tokens(record: Record) -> int:

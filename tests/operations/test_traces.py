@@ -76,6 +76,8 @@ async def test_one_trace_runs_from_the_caller_to_the_webhook_across_a_workers_de
     }
     assert {span.parent_span_id for span in collector.spans if span != root} == {root.span_id}
     assert len(named("queue wait")) == 3
+    assert attributes(named("webhook")[0])["tidewire.generation"] == created["id"]
+    assert TRACE in receiver.about(created)[0]["headers"]["traceparent"]
     attempts = [attributes(span) for span in named(f"chat {NEW_MODEL}")]
     assert [each.get("error.type") for each in attempts] == ["api_error", None, "worker_lost_error", None]
     assert sum(each["gen_ai.usage.output_tokens"] for each in attempts) == done["usage"]["output_tokens"]

@@ -133,6 +133,15 @@ async def test_deleting_a_conversation_erases_every_branch_and_starts_nothing_qu
     assert (await page(api, name))["data"] == await api.upstream(queued) == []
 
 
+async def test_a_repeated_create_finds_its_generation_after_the_one_that_it_followed_is_deleted(api):
+    first = await api.run(keep_request=True)
+    body, once = {"request": request(), "follows": first["id"]}, {"idempotency-key": first["id"]}
+    second = await api.ended(await api.ok("POST", "/v1/generations", body, headers=once))
+    await api.delete(f"/v1/generations/{first['id']}")
+    assert (await api.ok("POST", "/v1/generations", body, headers=once))["id"] == second["id"]
+    assert (await api.post("/v1/generations", json=body)).status_code == 404
+
+
 async def test_a_busy_conversations_409_names_the_live_generation(api, name):
     live = await api.create(request(holds=[1]), conversation=name)
     busy = await api.post("/v1/generations", json={"request": request(), "conversation": name})

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from standardwebhooks.webhooks import Webhook
 
+from tidewire_core.service import traces
 from tidewire_core.service.settings import Settings, split_list
 
 
@@ -13,7 +14,7 @@ def signed_headers(settings: Settings, message_id: str, body: bytes) -> dict[str
     signatures = (
         Webhook(secret).sign(message_id, now, body) for secret in split_list(settings.webhook_secret)
     )
-    return {
+    headers = {
         "content-type": "application/json",
         "accept-encoding": "identity",
         "user-agent": "tidewire",
@@ -21,3 +22,6 @@ def signed_headers(settings: Settings, message_id: str, body: bytes) -> dict[str
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": " ".join(signatures),
     }
+    if traceparent := traces.current():
+        headers["traceparent"] = traceparent
+    return headers

@@ -14,7 +14,6 @@ from pydantic import field_validator
 from tidewire.protocol.jsonio import Json, dumps, parse
 from tidewire.tools import ToolContext
 from tidewire_core.generation.results import MAX_RESULT_BYTES, ResultTooLarge, is_blocks
-from tidewire_core.service import traces
 from tidewire_core.service.settings import Settings
 from tidewire_worker.http.client import read_at_most
 from tidewire_worker.http.signing import signed_headers
@@ -72,8 +71,6 @@ class HttpTool(Tool):
         # The key may hold the model's own text, which isn't safe in a header.
         message_id = "call_" + hashlib.sha256(dumps(key)).hexdigest()[:32]
         headers = signed_headers(self._settings, message_id, body)
-        if traceparent := traces.current():
-            headers["traceparent"] = traceparent
         try:
             async with (
                 asyncio.timeout(self._timeout_s),

@@ -90,6 +90,9 @@ class Webhooks:
         attributes = {
             "server.address": url.host,
             "http.request.resend_count": delivery.tries,
+            "tidewire.generation": delivery.generation,
+            "tidewire.tenant": delivery.tenant,
+            "tidewire.customer": delivery.options.get("customer"),
             "tidewire.webhook.type": delivery.event["type"],
         }
         with traces.span(delivery.trace, "webhook", attributes, "CLIENT"):

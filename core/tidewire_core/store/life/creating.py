@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tidewire.errors import NotFound, TidewireError, Unavailable
+from tidewire.errors import TidewireError, Unavailable
 from tidewire.protocol.jsonio import Json, dumps
 from tidewire_core.generation.plan import Plan
 from tidewire_core.store.library import FORMAT, MOST_IN_LINE
@@ -53,12 +53,12 @@ class Idempotency(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Parent:
-    """The generation to follow. It has no tree if its request wasn't kept."""
+    """The generation to follow. It has no tree if its request wasn't kept, and no order if it is gone."""
 
     id: str
-    order: int
-    tree: str | None
-    expires_ms: int | None
+    order: int | None = None
+    tree: str | None = None
+    expires_ms: int | None = None
 
     @classmethod
     def of(cls, record: Record) -> "Parent":
@@ -175,7 +175,7 @@ def _disregard(upload: asyncio.Future[Any]) -> None:
 def _parent_params(parent: Parent) -> Json:
     values = {
         "id": parent.id,
-        "order": str(parent.order),
+        "order": None if parent.order is None else str(parent.order),
         "tree": parent.tree,
         "expires_ms": parent.expires_ms,
     }
@@ -198,6 +198,8 @@ def _why_not(reason: list[Any], plan: Plan) -> TidewireError:
             advice = "Wait for it, or join its conversation with on_busy set to enqueue."
             return TidewireError("conflict_error", f"follows: {id.decode()} hasn't ended. {advice}")
         case [b"expired"]:
-            return NotFound()
+            return TidewireError(
+                "not_found_error", "follows: no such generation; it may be expired or deleted."
+            )
         case _:
             return Unavailable(f"Redis is too full to take {plan.priority} work; try again later.")

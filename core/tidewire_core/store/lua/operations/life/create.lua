@@ -37,6 +37,7 @@ local function tree_has_expired(parent)
 end
 
 local function parent_refusal(g, parent)
+  if not parent.order then return {'expired'} end
   if not parent.tree then return {'unkept', parent.id} end
   if tree_has_expired(parent) then return {'expired'} end
   if shard_of(parent.id) ~= shard and not parent.expires_ms then return {'unfinished', parent.id} end
