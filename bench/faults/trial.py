@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import time
+from collections import Counter
 
 import aiohttp
 import psutil
@@ -119,10 +120,22 @@ class Trial:
 
     async def footprint(self):
         """Each measure, for each service."""
-        found = {"descriptors": [], "live Python blocks": [], "resident MB": []}
+        found = {
+            "other descriptors": [],
+            "connections to one store": [],
+            "live Python blocks": [],
+            "resident MB": [],
+        }
+        system = self.system
+        services = (system.simulator, *system.apis, *system.broadcasters, *system.workers)
+        servers = [*system.proxies, *(each for each in system.processes if each not in services)]
+        stores = {self.postgres.port, *(server.port for server in servers)}
         for service, port in self.metrics_ports.items():
             process = psutil.Process(service.popen.pid)
-            found["descriptors"].append(process.num_fds())
+            peers = (each.raddr.port for each in process.net_connections() if each.raddr)
+            to_stores = Counter(peer for peer in peers if peer in stores)
+            found["other descriptors"].append(process.num_fds() - to_stores.total())
+            found["connections to one store"].append(max(to_stores.values()))
             found["resident MB"].append((process.memory_info().rss - process.memory_info().shared) / 2**20)
             async with self.audit.http.get(f"http://127.0.0.1:{port}/metrics") as response:
                 blocks = re.search(r"^tidewire_heap_blocks (.+)", await response.text(), re.MULTILINE)

@@ -10,7 +10,7 @@ import pytest
 from tests.archive.moving import cancelled, is_gone
 from tests.harness.processes import eventually, free_port
 from tests.harness.store import complete, completed, create, new_generation, running, sweep
-from tidewire.errors import NotFound, SetupError, Unavailable
+from tidewire.errors import SetupError, TidewireError, Unavailable
 from tidewire_core.generation.lifecycle import STATUSES
 from tidewire_core.service.tokens import mark_of
 from tidewire_core.store import records, revocations
@@ -309,7 +309,7 @@ async def test_expired_rows_are_deleted_and_a_tree_goes_as_a_whole_once_nothing_
     assert (await ours.generations.place_of("acme", plain.id)).order == plain.order
     await complete(ours.store, child)
     await eventually(lambda: is_gone(ours, root.id))
-    with pytest.raises(NotFound):
+    with pytest.raises(TidewireError, match="no such generation"):
         await create(ours.store, parent=Parent.of(root))
     await eventually(rows_are)
     assert await ours.rows("SELECT * FROM trees") == await ours.rows("SELECT * FROM group_counts") == []

@@ -84,6 +84,13 @@ async def test_a_key_holds_when_it_comes_again_with_another_conversation(ours):
     assert not OF_GENERATIONS & ours.key_kinds()
 
 
+async def test_a_refused_create_does_not_free_a_key_that_another_has_just_used(ours):
+    await start(ours, "chat", ONCE)
+    for conversation in ("chat", "another", "a third"):
+        with pytest.raises(KeyReused):
+            await start(ours, conversation, OTHER_BODY)
+
+
 async def test_a_refused_create_leaves_its_key_free(ours):
     await start(ours, "busy", None)
     with pytest.raises(Busy):

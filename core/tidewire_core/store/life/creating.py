@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import random
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -112,7 +113,7 @@ async def create(
     shard = place(store, new)
     if new.once is None or len(store.shards) == 1:
         return await _create_in(store, shard, new, lookup)
-    pin = (store, new.plan.tenant, new.once.key, shard)
+    pin = (store, new.plan.tenant, new.once.key, shard, secrets.token_hex(8))
     pinned = await idempotency.pin(*pin)
     try:
         outcome = await _create_in(store, shard, new, pinned if pinned and pinned.found else lookup or pinned)

@@ -42,18 +42,18 @@ def range_of(store: Store, shard: Shard) -> tuple[str, str]:
     return f"{first:08x}", f"{end:08x}" if end < _DIGESTS else "g"
 
 
-async def pin(store: Store, tenant: str, digest: str, target: Shard) -> Lookup | None:
+async def pin(store: Store, tenant: str, digest: str, target: Shard, owner: str) -> Lookup | None:
     """Before a create in a cluster; `lua/operations/life/pins.lua` says why. None means ask the database."""
     home, stale = home_of(store, digest), None
     for _ in range(_PIN_TRIES):
-        params = {"tenant": tenant, "digest": digest, "shard": target.number, "stale": stale}
+        params = {"tenant": tenant, "digest": digest, "shard": target.number, "owner": owner, "stale": stale}
         match await home.run("pin_key", params, durable=True):
             case [b"new", as_of]:
                 return Lookup(int(as_of))
             case [b"elsewhere", as_of, holder, held]:
                 if use := await _use_in(store, store.shards[holder], tenant, digest):
                     return Lookup(int(as_of), use)
-                if held.isdigit():  # another create is on its way there
+                if b":" in held:  # another create is on its way there
                     await asyncio.sleep(_PIN_PAUSE_S)
                 else:
                     stale = held.decode()
@@ -62,9 +62,9 @@ async def pin(store: Store, tenant: str, digest: str, target: Shard) -> Lookup |
     raise Unavailable("Idempotency-Key: another request with it is still being stored; try again shortly.")
 
 
-async def unpin(store: Store, tenant: str, digest: str, target: Shard) -> None:
+async def unpin(store: Store, tenant: str, digest: str, target: Shard, owner: str) -> None:
     await home_of(store, digest).run(
-        "unpin_key", {"tenant": tenant, "digest": digest, "shard": target.number}
+        "unpin_key", {"tenant": tenant, "digest": digest, "shard": target.number, "owner": owner}
     )
 
 
