@@ -15,9 +15,9 @@ from tidewire_core.generation.usage import TOKEN_FIELDS
 GENERATIONS, SECONDS = 2000, 120
 # Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.
 SETTLE_S = 95
-# What one service may gain: code that only a fault brings into use, and connections to a store, of which each
-# duty opens one at its first need. Resident memory is reported and not judged, since Python keeps the pages of
-# its busiest moment for the next.
+# What one service may gain: code that only a fault brings into use, and connections to a store, of which
+# each duty opens one at its first need. Resident memory is reported and not judged, since Python keeps the
+# pages of its busiest moment for the next.
 SPARE = {
     "other descriptors": 0,
     "connections to one store": 4,

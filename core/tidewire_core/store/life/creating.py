@@ -86,6 +86,7 @@ class NewGeneration:
     parent: Parent | None = None
     follows_latest: bool = False  # follow the conversation's newest, if Redis has one newer than `parent`
     seed: Seed | None = None
+    nonce: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))  # tells it from a repeat
 
 
 class Created(NamedTuple):
@@ -113,7 +114,7 @@ async def create(
     shard = place(store, new)
     if new.once is None or len(store.shards) == 1:
         return await _create_in(store, shard, new, lookup)
-    pin = (store, new.plan.tenant, new.once.key, shard, secrets.token_hex(8))
+    pin = (store, new.plan.tenant, new.once.key, shard, new.nonce)
     pinned = await idempotency.pin(*pin)
     try:
         outcome = await _create_in(store, shard, new, pinned if pinned and pinned.found else lookup or pinned)
