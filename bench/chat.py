@@ -7,7 +7,7 @@ import asyncio
 import statistics
 
 from bench.rig.measure import cpu_s, report, spread
-from bench.rig.rivals import BareBun, GoCentrifuge
+from bench.rig.rivals import BareBun, FloorAlone, FloorWithCelery, GoCentrifuge
 from bench.rig.stacks import Peer, run_wave, tidewire
 from tests.harness.system import request
 from tidewire_cli.simulator.answers import words
@@ -44,7 +44,7 @@ async def main(runs):
     async with tidewire(database_url="sqlite:///tidewire.db") as ours:
         peers = [
             Peer("Node", ours.system, ours.http),
-            *(kind(ours.system, ours.http) for kind in (GoCentrifuge, BareBun)),
+            *(kind(ours.system, ours.http) for kind in (GoCentrifuge, BareBun, FloorWithCelery, FloorAlone)),
         ]
         found = {stack: [] for stack in (ours, *peers)}
         for stack in found:

@@ -1,8 +1,9 @@
-"""The two peers that run as one process each: Go with Centrifuge, and bare Bun."""
+"""Go with Centrifuge, bare Bun, and the floor of Tidewire's own libraries."""
 
 import asyncio
 import json
 import subprocess
+import sys
 import uuid
 
 from bench.rig.sockets import RawViewer, open_viewer
@@ -24,8 +25,8 @@ class Rival:
         self.http, self.port = http, free_port()
         redis = system.track(Redis(system.folder, name=f"{self.part}-redis")).wait_ready()
         authority = system.folder / "ca.pem"
-        env = clean_env(SSL_CERT_FILE=authority, NODE_EXTRA_CA_CERTS=authority, **BUN_SETTINGS)
-        server = Process(self.command(system, redis), system.folder, self.part, env, self.port)
+        self.env = clean_env(SSL_CERT_FILE=authority, NODE_EXTRA_CA_CERTS=authority, **BUN_SETTINGS)
+        server = Process(self.command(system, redis), system.folder, self.part, self.env, self.port)
         self.parts = {"redis": redis, self.part: system.track(server).wait_ready()}
 
     async def start(self, body):
@@ -45,6 +46,27 @@ class BareBun(Rival):
 
     def open(self, room):
         return open_viewer(f"ws://127.0.0.1:{self.port}/{room}", ready=b" 101 ")
+
+
+class FloorAlone(Rival):
+    name, part = "Python's floor", "alone"
+
+    def command(self, system, redis):
+        self.socket_port = free_port()
+        self.arguments = [self.port, self.socket_port, redis.url, system.simulator.url]
+        return [sys.executable, PEERS / "python_floor.py", self.part, *self.arguments]
+
+    def open(self, room):
+        return open_viewer(f"ws://127.0.0.1:{self.socket_port}/{room}", ready=b" 101 ")
+
+
+class FloorWithCelery(FloorAlone):
+    name, part = "Python's floor with Celery", "front"
+
+    def __init__(self, system, http):
+        super().__init__(system, http)
+        command = [sys.executable, PEERS / "python_floor.py", "worker", *self.arguments]
+        self.parts["worker"] = system.track(Process(command, system.folder, "floor-worker", self.env))
 
 
 class GoCentrifuge(Rival):

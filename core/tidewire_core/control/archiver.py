@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _LEASE_S = 4
 _USAGE_PERIOD_S = 10
-_BUSY_S, _IDLE_S, _STANDING_BY_S = 0.25, 1, 2  # between rounds
+_WORKING_S, _STANDING_BY_S = 1, 2  # between rounds
 _PAUSE_AFTER_FAILURE_S = 2
 # Past this share of maxmemory, results leave Redis as soon as the database has them.
 HURRY_SHARE = 0.5
@@ -50,7 +50,7 @@ class Archiver:
         self._archive = archive
         self._database = archive.database
         self._name = unique_name()
-        self._pause_s: float = _IDLE_S
+        self._pause_s: float = _WORKING_S
         self._usage = UsageMover(store, archive.database)
         self._has_lease = asyncio.Event()
 
@@ -76,7 +76,7 @@ class Archiver:
         if (lease := await archiving.lease(self._shard, self._name, _LEASE_S)) is None:
             self._pause_s = _STANDING_BY_S
             return False
-        self._pause_s = _IDLE_S
+        self._pause_s = _WORKING_S
         self._has_lease.set()
         duties = (
             partial(archiving.release, self._shard, hurry_share=HURRY_SHARE),
@@ -106,7 +106,6 @@ class Archiver:
             return False
         refused = await self._archive.store(batch)
         await archiving.confirm(self._shard, batch, refused)
-        self._pause_s = _BUSY_S
         return batch.more_waiting
 
     async def _copy_revocations(self, copied: int | None) -> bool:

@@ -108,7 +108,7 @@ class Hub:
             self.revoked.on_published(channel)
             return
         previous, cursor, events = entry.split(b" ", 2)
-        topic.heard = True
+        topic.heard, topic.latest = True, cursor
         level = topic.cohorts.get(previous)
         if level is not None:
             level = topic.advance(level, cursor, events)
@@ -118,7 +118,7 @@ class Hub:
 
     def _on_listening(self, channel: bytes) -> None:
         if topic := self._topics.get(channel):
-            topic.listening = True
+            topic.listening, topic.latest = True, cursors.UNKNOWN
             for cohort in topic.cohorts.values():
                 self._mark(topic, cohort)
         self._listeners.notify(channel, Cause.RECONNECTED)
@@ -234,8 +234,9 @@ class Hub:
         CATCH_UPS.inc()
         if afresh and cohort.cursor != cursors.START:
             events = b"[%b,%b" % (_RESET, events[1:])
-        marked = self._backlog_of(topic).discard(cohort)
-        if (there := topic.advance(cohort, cursor, events)) and (more or marked):
+        # Frames that were published while the log was being read are usually in what was read.
+        missed = self._backlog_of(topic).discard(cohort) and cursor != topic.latest
+        if (there := topic.advance(cohort, cursor, events)) and (more or missed):
             self._mark(topic, there)
 
 

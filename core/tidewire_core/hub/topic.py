@@ -7,7 +7,18 @@ from tidewire_core.hub.viewer import Cohort, Viewer
 
 
 class Topic:
-    __slots__ = ("channel", "cohorts", "exists", "heard", "id", "listening", "loading", "raw_id", "result")
+    __slots__ = (
+        "channel",
+        "cohorts",
+        "exists",
+        "heard",
+        "id",
+        "latest",
+        "listening",
+        "loading",
+        "raw_id",
+        "result",
+    )
 
     def __init__(self, id: str, channel: bytes) -> None:
         self.id = id
@@ -16,6 +27,7 @@ class Topic:
         self.cohorts: dict[bytes, Cohort] = {}
         self.listening = False
         self.heard = True  # whether a frame has come since the hub last looked
+        self.latest = cursors.UNKNOWN  # the last frame published, unless any since may have been missed
         self.exists = False  # whether the generation was there at the last read
         self.result: Result | None = None
         self.loading = False  # whether the result is being fetched

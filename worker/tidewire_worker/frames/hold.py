@@ -27,9 +27,10 @@ class Hold:
     def renew(self, claim: Claim) -> None:
         self.claim, self._in_doubt = claim, False
 
-    def forget_prompt(self) -> None:
-        """An ended generation is kept for a while, to be written again, and that takes no prompt."""
-        self.claim.prompt = None
+    def take_prompt(self) -> bytes | None:
+        """The prompt that came with the claim, which doesn't keep it."""
+        prompt, self.claim.prompt = self.claim.prompt, None
+        return prompt
 
     def abandon(self) -> None:
         if not self.lost.done():

@@ -1,6 +1,7 @@
 """Take one response into a generation's state, and tell its window what has come. No I/O."""
 
 import time
+from collections.abc import Callable
 
 from tidewire.protocol.fold import MalformedStream
 from tidewire.protocol.jsonio import Json
@@ -24,7 +25,13 @@ class Reader:
     """Its methods raise a Failure for an error or a malformed event, after taking all that came before it."""
 
     def __init__(
-        self, state: State, attempt: Attempt, window: Window, room: Room, continuation: Continuation | None
+        self,
+        state: State,
+        attempt: Attempt,
+        window: Window,
+        room: Room,
+        continuation: Continuation | None,
+        on_first_content: Callable[[], None] = lambda: None,
     ) -> None:
         self.heard = time.monotonic()
         self._state = state
@@ -32,6 +39,7 @@ class Reader:
         self._window = window
         self._room = room
         self._continuation = continuation
+        self._on_first_content = on_first_content
         self._decoder = Decoder()
         self._mender = Mender(attempt.model)
         # The message's start waits here for its first content, so that a retry has nothing to take back.
@@ -117,6 +125,7 @@ class Reader:
                 return
             held, self._held, self._at_once = self._held, None, True
             self._attempt.first_token_at = time.time()
+            self._on_first_content()
             for earlier in held:
                 self._state.emit(earlier)
         self._state.emit(event)

@@ -62,7 +62,7 @@ class Run:
             log.info("generation is no longer ours", **whose(self.record))
         finally:
             self.box.hold.lost.remove_done_callback(self._interrupt)
-            self.box.hold.forget_prompt()
+            self.box.hold.take_prompt()  # What is kept of an ended generation needs none.
 
     def _conclusion(self) -> Sequel:
         state, now = self.box.state, time.time()

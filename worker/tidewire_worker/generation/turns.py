@@ -87,7 +87,7 @@ class Turns:
     def policy(self) -> Policy:
         """With a close estimate of the prompt, if the open attempt needs one. That takes a parse."""
         attempt = self._state.open_attempt
-        if not (attempt and attempt.lacks_input):
+        if not (attempt and attempt.lacks_input and self._prompt):
             return self._policy
         added = [self._definitions, self._state.history(completed=True, turns=attempt.turn)]
         tokens = of_prompt({"request": loads(self._prompt), "added": added}).tokens
@@ -95,11 +95,8 @@ class Turns:
 
     async def take(self) -> Sequel:
         state, claim = self._state, self._box.hold.claim
-        try:
-            if not await self._load_prompt(claim.prompt):
-                return _PROMPT_LOST
-        except Unavailable:  # Its earlier turns may be in a database that is away. Others can use the slot.
-            return Retry(_STORE_AWAY_S)
+        if then := await self._load_prompt():
+            return then
         # What it reserved when it was created covers its first request.
         in_budget = not (claim.over_budget and any(state.usage.values()))
         while True:
@@ -109,6 +106,8 @@ class Turns:
                 in_budget = await self._box.save()
             if not in_budget:
                 return _OVER_BUDGET
+            if then := await self._load_prompt():
+                return then
             try:
                 await self._attempt()
             except Failure as failure:
@@ -117,14 +116,30 @@ class Turns:
             else:
                 state.close_attempt("completed", time.time(), prompt_tokens=self.policy().prompt_tokens)
 
-    async def _load_prompt(self, own: bytes | None) -> bool:
-        prompt = await assemble(self._services.generations, self._record, own)
+    async def _load_prompt(self) -> Retry | End | None:
+        """Returns None once the prompt is at hand."""
+        if self._prompt:
+            return None
+        try:
+            prompt = await assemble(self._services.generations, self._record, self._box.hold.take_prompt())
+        except Unavailable:  # Its earlier turns may be in a database that is away. Others can use the slot.
+            return Retry(_STORE_AWAY_S)
         if prompt is None:
-            return False
+            return _PROMPT_LOST
         self._prompt, self._state.resumption = prompt, asks_for_resumption(prompt)
         if self._record.follows:
             self._state.note_prompt(len(prompt))
-        return True
+        return None
+
+    def _drop_prompt(self) -> None:
+        """The answer has begun. Without tools, another request is too rare to keep the prompt in memory for.
+
+        It stays if upstream hasn't counted its tokens, since they would then be estimated from it.
+        """
+        if self._definitions or not (attempt := self._state.open_attempt):
+            return
+        if counted := sum(charge.prompt_tokens for charge in attempt.charges_so_far()):
+            self._prompt, self._policy = b"", replace(self._policy, prompt_tokens=counted)
 
     async def _between_turns(self) -> Sequel | None:
         """Returns None once all is ready for another turn."""
@@ -156,7 +171,7 @@ class Turns:
                 self._box.note_allowance(allowance)
                 self._window.save_soon()
 
-        reader = Reader(state, attempt, self._window, self._room, continuation)
+        reader = Reader(state, attempt, self._window, self._room, continuation, self._drop_prompt)
         await stream_answer(call, reader, self._window, self._settings, note_headers)
 
     def _prepare(self) -> tuple[Call, Continuation | None, bool]:

@@ -8,6 +8,9 @@ from tidewire.errors import SetupError
 
 # No record holds more than this, so each read takes a whole one and leaves nothing behind in OpenSSL.
 _RECORD_BYTES = 16 * 1024
+# OpenSSL's buffer keeps the size of its largest write for as long as the connection lasts: a prompt of
+# 24 KB, written whole, leaves 32 KB there. So it is emptied after each record, and most records are short.
+_SHORT_RECORD_BYTES, _USUAL_REQUEST_BYTES = 2048, 64 * 1024
 
 
 def make_context() -> ssl.SSLContext:
@@ -49,8 +52,12 @@ class Tls:
         return None
 
     def encrypt(self, data: bytes | memoryview) -> bytes:
-        self._ssl.write(data)
-        return self._outgoing.read()
+        step = _SHORT_RECORD_BYTES if len(data) <= _USUAL_REQUEST_BYTES else _RECORD_BYTES
+        records = []
+        for start in range(0, len(data), step):
+            self._ssl.write(data[start : start + step])
+            records.append(self._outgoing.read())
+        return b"".join(records)
 
     def decrypt(self, received: bytes) -> bytes:
         """Returns all that came before the session's end or an error, which are noted and not raised."""
