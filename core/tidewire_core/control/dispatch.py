@@ -57,12 +57,11 @@ class Sender:
                     connection.ensure_connection(max_retries=0)
                     producer = self._app.amqp.Producer(connection, auto_declare=False)
                     while True:
-                        while offers:
-                            id, priority = offers[0]
-                            self._send(producer, id, priority)
-                            del offers[0]
-                            failures = 0
-                        offers = self._offers.get()
+                        offers = offers or self._take()
+                        with producer.batch():  # one round trip, and so one fsync, for all of them
+                            for id, priority in offers:
+                                self._send(producer, id, priority)
+                        offers, failures = [], 0
             except Exception as error:
                 failures += 1
                 if failures == 2:
@@ -72,6 +71,13 @@ class Sender:
                     while not self._offers.empty():
                         self._offers.get()
                     offers = self._offers.get()
+
+    def _take(self) -> list[Offer]:
+        """Wait for an offer, and take all that there are."""
+        offers = list(self._offers.get())
+        while not self._offers.empty():
+            offers += self._offers.get()
+        return offers
 
     def _send(self, producer: Any, id: str, priority: str) -> None:
         # Workers declare the queues. The two reprs spare Celery working them out.

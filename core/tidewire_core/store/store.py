@@ -9,6 +9,8 @@ modules. They alone name operations, keys and commands.
 
 import asyncio
 import hashlib
+import itertools
+import random
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -108,6 +110,11 @@ class Store:
         else:
             self.topology = SingleRedis(url, prepare)
         self.shards = [Shard(n, keys, self.topology, code.name, on_offers) for n, keys in enumerate(all_keys)]
+        self._turns = itertools.cycle(random.sample(self.shards, len(self.shards)))
+
+    def next_shard(self) -> Shard:
+        """For work that could go anywhere. Taking turns spreads it more evenly than chance would."""
+        return next(self._turns)
 
     def shard_of(self, id: str) -> Shard:
         """The shard that holds a generation. The first character after `gen_` says which."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import random
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -104,7 +103,7 @@ def place(store: Store, new: NewGeneration) -> Shard:
         return home_of_conversation(store, new.plan.tenant, new.plan.conversation)
     if new.parent:
         return store.shard_of(new.parent.id)
-    return idempotency.home_of(store, new.once.key) if new.once else random.choice(store.shards)
+    return idempotency.home_of(store, new.once.key) if new.once else store.next_shard()
 
 
 async def create(
