@@ -53,11 +53,11 @@ async def test_a_generation_that_is_deleted_while_its_viewer_is_offline_ends(pag
     conversation = unique()
     created = await api.create(request(holds=[3]), conversation=conversation)
     await watch(page, await token(api, conversation=conversation))
-    await page.wait_for_function("seen.generations[0]?.text")
+    await page.wait_for_function("() => seen.generations[0]?.text")
     await wire.cut()
     await api.delete(f"/v1/generations/{created['id']}")
     wire.online = True
-    await page.wait_for_function("seen.generations[0].ended")
+    await page.wait_for_function("() => seen.generations[0].ended")
     assert await page.evaluate("seen.generations[0].error.type") == "not_found_error"
 
 
@@ -65,15 +65,15 @@ async def test_watchers_with_weaker_or_shorter_tokens_or_that_throw_leave_anothe
     created = await api.create(request(thinking="Hm.", holds=[3, 6]), viewer={"can_cancel": True})
     await watch(page, created, "{onUpdate() { throw new Error('a bug') }}", "throwing")
     await watch(page, created, "{onUpdate: generation => window.latest = generation}")
-    await page.wait_for_function("window.latest?.text")
+    await page.wait_for_function("() => window.latest?.text")
     await watch(page, await token(api, generation=created["id"], view="text"), name="weak")
     await watch(page, await token(api, generation=created["id"], ttl=0.5), name="brief")
-    await page.wait_for_function("brief.state === 'closed' && weak.generations[0]?.text")
+    await page.wait_for_function("() => brief.state === 'closed' && weak.generations[0]?.text")
     before = await page.evaluate("latest.text")
     await api.release(created)
     await page.wait_for_function("before => latest.text !== before", arg=before)
     await page.evaluate("seen.cancel()")
-    await page.wait_for_function("latest.status === 'cancelled' && weak.generations[0].ended")
+    await page.wait_for_function("() => latest.status === 'cancelled' && weak.generations[0].ended")
     assert await page.evaluate("latest.text") == (await api.ended(created))["text"]
     kinds = await page.evaluate("[latest, weak.generations[0]].map(g => g.messages[0].content[0].type)")
     assert kinds == ["thinking", "hidden"]
@@ -83,17 +83,17 @@ async def test_a_stop_before_the_first_frame_stops_the_answer_and_no_later_one(p
     conversation = unique()
     await watch(page, await token(api, conversation=conversation, can_cancel=True))
     await api.run(conversation=conversation)
-    await page.wait_for_function("seen.generations[0]?.ended")
+    await page.wait_for_function("() => seen.generations[0]?.ended")
     await wire.cut()
     created = await api.create(request(holds=[3]), conversation=conversation)
     await page.evaluate("seen.cancel()")
     wire.online = True
-    await page.wait_for_function("seen.generations[1]?.status === 'cancelled'")
+    await page.wait_for_function("() => seen.generations[1]?.status === 'cancelled'")
 
     await page.evaluate("void seen.cancel(new Promise(resolve => window.answered = resolve))")
     created = await api.create(request(holds=[3]), conversation=conversation)
     await page.evaluate("id => answered(id)", created["id"])
-    await page.wait_for_function("seen.generations[2]?.status === 'cancelled'")
+    await page.wait_for_function("() => seen.generations[2]?.status === 'cancelled'")
     assert (await api.run(conversation=conversation))["status"] == "completed"
 
 
@@ -135,7 +135,7 @@ async def test_a_transcript_has_the_current_branch_with_its_live_and_queued_turn
     )
     await until_texts(page, ["One.", "Two.", "Three", ""])
     await page.evaluate("id => seen.cancel(id)", unwanted["id"])
-    await page.wait_for_function("seen.generations[3].status === 'cancelled'")
+    await page.wait_for_function("() => seen.generations[3].status === 'cancelled'")
     await api.create(request(text="Five."), **later)
     await until_texts(page, ["One.", "Two.", "Three", "", ""])
     await api.release(live)
@@ -159,7 +159,7 @@ async def test_a_viewer_approves_denies_and_answers_and_the_first_answer_wins(pa
     viewer = {"can_respond": True, "view": "text"}
     created = await api.create(body, run_tools=["book_berth"], client_tools=["clock"], viewer=viewer)
     await watch(page, created)
-    await page.wait_for_function("seen.generations[0]?.status === 'requires_action'")
+    await page.wait_for_function("() => seen.generations[0]?.status === 'requires_action'")
     pending = await page.evaluate("window.calls = seen.generations[0].pendingCalls")
     assert [(call["needs"], call["input"]) for call in pending] == [
         ("approval", {"harbour": "Lisbon"}),

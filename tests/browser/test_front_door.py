@@ -32,12 +32,12 @@ async def test_an_event_source_resumes_across_a_restart_of_the_api_and_stops_at_
     door = f"http://127.0.0.1:{nginx.port}"
     await page.goto(f"{system.url}/healthz")
     await page.evaluate(LISTEN, created["events_url"].replace(system.url, door))
-    await page.wait_for_function("events.some(event => event.delta)")
+    await page.wait_for_function("() => events.some(event => event.delta)")
     with down(system.apis[-1]):
         await eventually(lambda: "/come-back" in nginx.log)
         refused = await api.get(f"{door}/v1/generations/{created['id']}/events")
     await api.release(created)
-    await page.wait_for_function("source.readyState === EventSource.CLOSED")
+    await page.wait_for_function("() => source.readyState === EventSource.CLOSED")
 
     events = await page.evaluate("events")
     text = "".join(event.get("delta", {}).get("text", "") for event in events)

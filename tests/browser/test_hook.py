@@ -12,7 +12,7 @@ async def mount(page, system, ws_url, **options):
     await page.goto(f"{system.simulator.url}/healthz")
     await page.evaluate("given => void Object.assign(window, given)", {"wsUrl": ws_url, "options": options})
     await page.add_script_tag(content=bundle("tests/browser/hook.jsx"))
-    await page.wait_for_function("window.hook")
+    await page.wait_for_function("() => window.hook")
 
 
 async def test_a_memoised_child_follows_the_answer_until_it_is_stopped(page, system, api):

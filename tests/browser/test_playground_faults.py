@@ -49,7 +49,8 @@ async def test_a_tool_that_is_stopped_no_longer_looks_busy(playground, page):
     await page.locator("#tool").check()
     await playground.ask(text="Wait.", tools=[[{"name": "tide_times", "input": {"harbour": "Cork"}}]] * 20)
     await page.wait_for_function(
-        "document.querySelector('details[data-state=running]') && !document.querySelector('#stop').click()"
+        "() => document.querySelector('details[data-state=running]')"
+        " && !document.querySelector('#stop').click()"
     )
     await playground.ends("cancelled")
     await expect(page.locator("summary", has_text="…")).to_have_count(0)
