@@ -59,3 +59,20 @@ async def test_cancels_failures_and_reconnections_leave_no_responses_or_connecti
     seen = await census() - after
     assert min(seen[name] for name in (*OF_A_STREAM, "descriptors")) >= ROUNDS // 2 and after[OF_THE_BROKER]
     await asyncio.gather(*map(api.cancel, held))
+
+
+async def test_a_worker_holds_a_prompt_only_until_its_answer_begins(own):
+    _, api = own(broadcasters=0, tools="tests.faults.census", tool_tenants="acme")
+    size = 3_000_000
+    large = {"system": "x" * size}
+
+    async def prompts_held():
+        body = request(tools=[[call("count_prompts", least_bytes=size)]])
+        return json.loads(results_in(await api.run(body, run_tools=["count_prompts"]))[0]["content"])
+
+    await api.speaking(plain := await api.create(request(holds=[2], extra=large)))
+    assert await prompts_held() == 0
+    # One that runs tools will need its prompt again, and shows that the count can see it.
+    await api.speaking(looping := await api.create(request(holds=[2], extra=large), run_tools=["census"]))
+    assert await prompts_held() == 1
+    await asyncio.gather(api.cancel(plain), api.cancel(looping))

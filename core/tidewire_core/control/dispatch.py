@@ -55,7 +55,7 @@ class Sender:
             try:
                 with self._app.connection_for_write() as connection:
                     connection.ensure_connection(max_retries=0)
-                    producer = self._app.amqp.Producer(connection, auto_declare=False)
+                    producer: Any = self._app.amqp.Producer(connection, auto_declare=False)
                     while True:
                         offers = offers or self._take()
                         with producer.batch():  # one round trip, and so one fsync, for all of them

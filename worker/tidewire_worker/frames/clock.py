@@ -12,6 +12,17 @@ _SLACK_S = 0.02
 _CROWD, _SLICE = 200, 32
 
 
+def beat_of(shard: int, shards: int, streams: int) -> int | None:
+    """On which of a window's ticks a new stream writes, so that its Redis is woken once a window.
+
+    A node of a cluster holds neighbouring shards. On one Redis, a crowd of streams would delay one another
+    if all wrote at once, so there each keeps the tick on which it began, and this returns None.
+    """
+    if shards == 1 and streams >= _CROWD:
+        return None
+    return shard * TICKS_PER_WINDOW // shards
+
+
 class WindowClock:
     def __init__(self, window_s: float) -> None:
         self._loop = asyncio.get_running_loop()

@@ -33,8 +33,9 @@ class Reading(Enum):
 
 
 class Window:
-    def __init__(self, clock: WindowClock, state: State, outbox: Outbox) -> None:
+    def __init__(self, clock: WindowClock, state: State, outbox: Outbox, beat: int | None = None) -> None:
         self._clock = clock
+        self._beat = beat
         self._state = state
         self._outbox = outbox
         self._source: Source | None = None
@@ -58,7 +59,7 @@ class Window:
         """The state has new events."""
         if at_once:
             self._outbox.send()
-            self._ends = self._clock.tick() + TICKS_PER_WINDOW
+            self._begin(self._clock.tick())
         if not self._open:
             self._open = True
             self._look_after(self._clock.next_tick() - 1)
@@ -72,6 +73,11 @@ class Window:
         """Store the state with the next frame, or at the next tick if there is none to wait for."""
         if self._outbox.mark_changed():
             self._clock.at(self._clock.next_tick(), self._save)
+
+    def _begin(self, tick: int) -> None:
+        """A window that begins off its beat is cut short, so that the next is on it."""
+        off_beat = 0 if self._beat is None else (tick - self._beat) % TICKS_PER_WINDOW
+        self._ends = tick + TICKS_PER_WINDOW - off_beat
 
     def _save(self, _tick: int) -> None:
         if self._outbox.changed and not (self._open and self._state.pending):
@@ -89,7 +95,8 @@ class Window:
         elif self._state.pending:
             if tick >= self._ends:
                 self._outbox.send()
-                self._ends, self._merge_at = tick + TICKS_PER_WINDOW, _MERGE_EVERY
+                self._begin(tick)
+                self._merge_at = _MERGE_EVERY
             self._quiet_ticks = 0
             self._look_after(tick)
         elif self._muted and self._quiet_ticks < _QUIET_TICKS:

@@ -116,7 +116,7 @@ class Turns:
             else:
                 state.close_attempt("completed", time.time(), prompt_tokens=self.policy().prompt_tokens)
 
-    async def _load_prompt(self) -> Retry | End | None:
+    async def _load_prompt(self) -> Sequel | None:
         """Returns None once the prompt is at hand."""
         if self._prompt:
             return None
