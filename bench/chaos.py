@@ -16,11 +16,12 @@ GENERATIONS, SECONDS = 2000, 120
 # Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.
 SETTLE_S = 95
 # What one service may gain: code that only a fault brings into use, and connections to a store, of which
-# each duty opens one at its first need. Resident memory is reported and not judged, since Python keeps the
-# pages of its busiest moment for the next.
+# each duty opens one at its first need. A pool keeps a connection to a store that was killed until its next
+# use. Resident memory is reported and not judged, since Python keeps the pages of its busiest moment.
 SPARE = {
     "other descriptors": 0,
     "connections to one store": 4,
+    "dead sockets": 2,
     "live Python blocks": 8000,
     "resident MB": math.inf,
 }

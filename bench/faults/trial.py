@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections import Counter
+from pathlib import Path
 
 import aiohttp
 import psutil
@@ -123,6 +124,7 @@ class Trial:
         found = {
             "other descriptors": [],
             "connections to one store": [],
+            "dead sockets": [],
             "live Python blocks": [],
             "resident MB": [],
         }
@@ -134,7 +136,11 @@ class Trial:
             process = psutil.Process(service.popen.pid)
             peers = (each.raddr.port for each in process.net_connections() if each.raddr)
             to_stores = Counter(peer for peer in peers if peer in stores)
-            found["other descriptors"].append(process.num_fds() - to_stores.total())
+            # The kernel doesn't list a socket that has been reset.
+            sockets = sum(each.is_socket() for each in Path(f"/proc/{process.pid}/fd").iterdir())
+            dead = sockets - len({each.fd for each in process.net_connections("all")})
+            found["dead sockets"].append(dead)
+            found["other descriptors"].append(process.num_fds() - to_stores.total() - dead)
             found["connections to one store"].append(max(to_stores.values()))
             found["resident MB"].append((process.memory_info().rss - process.memory_info().shared) / 2**20)
             async with self.audit.http.get(f"http://127.0.0.1:{port}/metrics") as response:
