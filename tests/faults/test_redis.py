@@ -139,6 +139,49 @@ async def test_an_end_that_was_lost_with_its_claim_is_stored_again_and_not_run_a
     assert len(await api.upstream(created)) == 1
 
 
+@pytest.mark.parametrize("rival", ["a cancel", "its deadline"])
+async def test_nothing_ends_a_generation_before_its_worker_can_store_a_lost_end_again(own, rival):
+    system, api = own(workers=0)
+    created = await api.create(request(text=TEXT))
+    size, key = system.redis.aof.stat().st_size, f"tidewire:gen:{created['id']}"
+    worker = system.add_worker()
+    view = await watch(created)
+    worker.freeze()
+    system.redis.crash_back_to(size)
+    await system.redis.answering()
+    redis = system.redis.client
+    if rival == "a cancel":
+        cancelling = asyncio.create_task(api.cancel(created))
+        await eventually(lambda: any(redis.hmget(key, "cancel", "ended")))
+    else:
+        redis.zadd("tidewire:deadlines", {created["id"]: 1})
+        await eventually(lambda: redis.zscore("tidewire:deadlines", created["id"]) != 1)
+    worker.thaw()
+    done = await api.ended(created)
+    view.assert_equals(done)
+    assert done["text"] == TEXT and (await api.ok("GET", "/v1/usage"))["attempts"] == 1
+    if rival == "a cancel":
+        assert (await cancelling)["status"] == "completed"
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_cancel_just_after_a_restart_ends_queued_work_that_no_worker_had(own, workers):
+    system, api = own(workers=workers)
+    for worker in system.workers:
+        worker.freeze()
+    created = await api.create()
+    system.redis.crash_back_to(system.redis.aof.stat().st_size)
+    await system.redis.answering()
+    cancelling = asyncio.create_task(api.cancel(created))
+    await eventually(
+        lambda: any(system.redis.client.hmget(f"tidewire:gen:{created['id']}", "cancel", "ended"))
+    )
+    for worker in system.workers:
+        worker.thaw()
+    assert (await cancelling)["status"] == "cancelled"
+    assert await api.upstream(created) == []
+
+
 async def test_an_evicted_log_never_turns_into_a_short_answer(own):
     system, api = own(redis_flags=["--maxmemory-policy", "allkeys-lru", "--appendonly", "no"])
     await eventually(

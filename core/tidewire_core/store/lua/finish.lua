@@ -82,12 +82,16 @@ local function finish_idle(g, status, error)
 end
 
 -- A running generation is ended by its worker, which holds the rest of its text. The request is
--- stored as well as published, since a publish can be lost.
+-- stored as well as published, since a publish can be lost. One that a worker may yet reclaim is
+-- ended by the sweep if none does.
 local function cancel(g)
   if g.phase == 'running' then
     call('HSET', g.key, 'cancel', 1)
     local hold = hold_of(g.id)
     if hold and hold.worker then publish(K.control(hold.worker), g.id) end
+  elseif is_live(g) and ms_to_reclaim(g) then
+    call('HSET', g.key, 'cancel', 1)
+    set_deadline(g, ms_to_reclaim(g))
   elseif is_live(g) then
     finish_idle(g, 'cancelled')
   end

@@ -87,6 +87,13 @@ local function block(g)
   if g.unwatched then call('ZADD', K.unwatched(), '+inf', g.id) end
 end
 
+-- A new Redis may have lost a claim, and even an end that viewers have seen. Their worker gets 3 s to write
+-- them again, and until then nothing else may run or end the generation. Returns the ms that are left, or nil.
+local function ms_to_reclaim(g)
+  local left = serving_since + 3000 - now
+  if left > 0 and g.order / 1000 < serving_since and g.priority ~= 'batch' then return left end
+end
+
 local function is_answered(g, keys)
   for _, key in ipairs(keys) do
     if call('HEXISTS', g.key, ANSWER_PART .. key) == 0 then return false end

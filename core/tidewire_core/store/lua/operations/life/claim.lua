@@ -16,15 +16,9 @@ local function claimed(g, hold, p)
   return {call('HGETALL', g.key), prompt, length, cursor, route, hold.alone or 0, budget_verdict(g)}
 end
 
--- A new Redis may have lost a claim, and even an end that viewers have seen. Their worker gets this long
--- to write them again, before another may run the generation a second time.
-local RECLAIM_MS = 3000
-
 -- How long to put off a generation that this worker mustn't run yet, or nil.
 local function put_off(g, p)
-  if g.order / 1000 < serving_since and now < serving_since + RECLAIM_MS then
-    return serving_since + RECLAIM_MS - now
-  end
+  if ms_to_reclaim(g) then return ms_to_reclaim(g) end
   note_other_shards(p.worker, p.running)
   if p.stopping or queue_is_paused(g.priority) or room_of(p.worker)[g.priority] == 0 then return 0 end
   local bytes, max_bytes, suspects = unpack(call('HMGET', K.worker(p.worker), 'bytes', 'max_bytes', 'suspects'))
@@ -52,6 +46,7 @@ define('claim', function(p)
 
   local wait_ms = p.mode == 'offered' and put_off(g, p)
   if wait_ms then return delay(g, wait_ms) end
+  if p.mode == 'offered' and g.cancel then return cancel(g) end
 
   local hold = {worker = p.worker, route = before.route, suspect = g.crashes >= SUSPECT_AFTER_CRASHES or nil}
   if before.worker and not p.worker then
