@@ -14,7 +14,7 @@ from tidewire_core.store import channels
 from tidewire_core.store.fleet import workers
 from tidewire_core.store.life import claims, commits, logs
 from tidewire_core.store.store import Store
-from tidewire_worker.frames.clock import TICKS_PER_WINDOW, beat_of
+from tidewire_worker.frames.clock import TICKS_PER_WINDOW, offset_of
 
 TICK_S = 0.05
 EVENTS = [block_delta(0, "text_delta", "x" * 56)]  # a window of four deltas
@@ -27,7 +27,7 @@ class StandIn:
     def __init__(self, redis_url):
         self._store, self._tasks = Store(Settings.model_construct(redis_url=redis_url)), Tasks()
         self._subscriber = channels.subscriber(self._store, self._hear, lambda _: None)
-        self._running = {shard: {} for shard in self._store.shards}  # token -> claim, beat, last seq, done
+        self._running = {shard: {} for shard in self._store.shards}  # token -> claim, offset, last seq, done
         self._tick = self._heard = self._sent = 0
 
     async def __aenter__(self):
@@ -56,10 +56,10 @@ class StandIn:
         )
         await commits.send(store, calls.commit_of(claim, events=EVENTS))
         done = asyncio.Event()
-        beat = beat_of(shard.number, len(store.shards), len(self._running[shard]))
+        offset = offset_of(shard.number, len(store.shards), len(self._running[shard]))
         self._running[shard][claim.token] = (
             claim,
-            self._tick if beat is None else beat,
+            self._tick if offset is None else offset,
             claim.seq + frames,
             done,
         )
@@ -82,11 +82,11 @@ class StandIn:
 
     async def _append(self, shard):
         running, frames = self._running[shard], []
-        for token, (claim, beat, last, done) in list(running.items()):
+        for token, (claim, offset, last, done) in list(running.items()):
             if claim.seq == last:
                 del running[token]
                 done.set()
-            elif (self._tick - beat) % TICKS_PER_WINDOW == 0:
+            elif (self._tick - offset) % TICKS_PER_WINDOW == 0:
                 previous, claim.seq = claim.cursor, claim.seq + 1
                 claim.cursor = cursors.of_frame(claim.record.order, claim.seq, token)
                 entry = b" ".join((previous, claim.cursor, PAGE))

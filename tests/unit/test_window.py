@@ -13,11 +13,11 @@ from tidewire_worker.generation.room import Room
 class Stream:
     """It stands on every side of a window: as its clock, its socket and its outbox."""
 
-    def __init__(self, beat=None):
+    def __init__(self, offset=None):
         self.now, self.due = 0, defaultdict(list)
         self.muted, self.unread, self.wake_ups = False, b"", 0
         self.frames, self.changed, self.state = [], False, State()
-        window = Window(self, self.state, self, beat)
+        window = Window(self, self.state, self, offset)
         window.read_from(self)
         self.reader = Reader(
             self.state, self.state.begin_attempt("m", "primary", 1), window, Room(9999), None
@@ -61,8 +61,8 @@ class Stream:
                 callback(self.now)
 
 
-def thinking(beat=None):
-    stream = Stream(beat)
+def thinking(offset=None):
+    stream = Stream(offset)
     stream.arrive({"type": "message_start", "message": {}}, block_start(0, {"type": "thinking"}))
     stream.arrive(block_delta(0, "thinking_delta", "hm "))
     return stream
@@ -75,9 +75,9 @@ def test_thinking_wakes_nobody_and_takes_one_frame_a_window():
     assert [tick for tick, _ in stream.frames] == list(range(0, 21, 2))
 
 
-def test_a_stream_that_begins_off_its_beat_joins_it_with_one_short_window():
-    for beat, ticks in ((0, [0, 2, 4, 6]), (1, [0, 1, 3, 5])):
-        stream = thinking(beat)
+def test_a_stream_that_begins_on_another_tick_joins_its_own_with_one_short_window():
+    for offset, ticks in ((0, [0, 2, 4, 6]), (1, [0, 1, 3, 5])):
+        stream = thinking(offset)
         stream.run(6, block_delta(0, "thinking_delta", "hm "))
         assert [tick for tick, _ in stream.frames] == ticks
 

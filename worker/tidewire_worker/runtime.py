@@ -23,7 +23,7 @@ from tidewire_core.store.life import claims
 from tidewire_core.store.store import Store
 from tidewire_worker import metrics
 from tidewire_worker.batches.pump import BatchPump
-from tidewire_worker.frames.clock import WindowClock, beat_of
+from tidewire_worker.frames.clock import WindowClock, offset_of
 from tidewire_worker.frames.hold import Hold
 from tidewire_worker.frames.outbox import Outbox
 from tidewire_worker.frames.repair import Repairs
@@ -134,8 +134,8 @@ class Runtime:
         box = Outbox(Hold(claim), state, self._writers[shard].mark_due)
         if not claim.seq:
             box.start_over(claim)
-        beat = beat_of(shard.number, len(self._store.shards), len(self._runs))
-        run = Run(self._services, box, Window(self._clocks[record.plan.priority], state, box, beat))
+        offset = offset_of(shard.number, len(self._store.shards), len(self._runs))
+        run = Run(self._services, box, Window(self._clocks[record.plan.priority], state, box, offset))
         self._runs.add(run)
         try:
             await run.finish()

@@ -12,7 +12,7 @@ _SLACK_S = 0.02
 _CROWD, _SLICE = 200, 32
 
 
-def beat_of(shard: int, shards: int, streams: int) -> int | None:
+def offset_of(shard: int, shards: int, streams: int) -> int | None:
     """On which of a window's ticks a new stream writes, so that its Redis is woken once a window.
 
     A node of a cluster holds neighbouring shards. On one Redis, a crowd of streams would delay one another

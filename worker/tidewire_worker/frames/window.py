@@ -33,9 +33,9 @@ class Reading(Enum):
 
 
 class Window:
-    def __init__(self, clock: WindowClock, state: State, outbox: Outbox, beat: int | None = None) -> None:
+    def __init__(self, clock: WindowClock, state: State, outbox: Outbox, offset: int | None = None) -> None:
         self._clock = clock
-        self._beat = beat
+        self._offset = offset
         self._state = state
         self._outbox = outbox
         self._source: Source | None = None
@@ -75,9 +75,9 @@ class Window:
             self._clock.at(self._clock.next_tick(), self._save)
 
     def _begin(self, tick: int) -> None:
-        """A window that begins off its beat is cut short, so that the next is on it."""
-        off_beat = 0 if self._beat is None else (tick - self._beat) % TICKS_PER_WINDOW
-        self._ends = tick + TICKS_PER_WINDOW - off_beat
+        """A window that begins on another tick than its own is cut short, so that the next begins on it."""
+        late = 0 if self._offset is None else (tick - self._offset) % TICKS_PER_WINDOW
+        self._ends = tick + TICKS_PER_WINDOW - late
 
     def _save(self, _tick: int) -> None:
         if self._outbox.changed and not (self._open and self._state.pending):
