@@ -5,7 +5,6 @@ It sweeps each second, and sooner when a reply from Redis says that something wi
 """
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 
@@ -48,8 +47,6 @@ class _ShardSweeper:
         self._contact_since: float | None = None
         self._redis_ms = 0
         self._due = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
-        self._due_at = math.inf
 
     def start(self) -> None:
         self._shard.on_due = self._sweep_in
@@ -61,15 +58,8 @@ class _ShardSweeper:
         await next_beat(1)
 
     def _sweep_in(self, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        if (at := loop.time() + seconds) < self._due_at:
-            if self._timer:
-                self._timer.cancel()
-            self._due_at, self._timer = at, loop.call_at(at, self._ring)
-
-    def _ring(self) -> None:
-        self._due_at = math.inf  # this sweep's reply will tell of whatever is still to come
-        self._due.set()
+        """Redis asks no other process for this sweep, so it is made even if an earlier one is due too."""
+        asyncio.get_running_loop().call_later(seconds, self._due.set)
 
     async def _sweep(self) -> None:
         await self._due.wait()
