@@ -15,14 +15,14 @@ from tidewire_core.generation.usage import TOKEN_FIELDS
 GENERATIONS, SECONDS = 2000, 120
 # Results and idle connections are kept for up to a minute. Memory is given back after a quiet 30 s.
 SETTLE_S = 95
-# What one service may gain: code that only a fault brings into use, and connections to a store, of which
-# each duty opens one at its first need. A pool keeps a connection to a store that was killed until its next
-# use. Resident memory is reported and not judged, since Python keeps the pages of its busiest moment.
+# What one service may gain. Bounded caches fill and faults bring code into use, which comes to 6,000 to 9,000
+# blocks. Each duty opens a connection to a store at its first need, and a pool keeps one to a store that was
+# killed until its next use. Resident memory isn't judged, since Python keeps the pages of its busiest moment.
 SPARE = {
     "other descriptors": 0,
     "connections to one store": 4,
     "dead sockets": 2,
-    "live Python blocks": 8000,
+    "live Python blocks": 12_000,
     "resident MB": math.inf,
 }
 LASTING_KEYS = {
