@@ -85,14 +85,16 @@ end
 -- stored as well as published, since a publish can be lost. One that a worker may yet reclaim is
 -- ended by the sweep if none does.
 local function cancel(g)
+  if not is_live(g) then return end
+  local reclaim_ms = ms_to_reclaim(g)
   if g.phase == 'running' then
     call('HSET', g.key, 'cancel', 1)
     local hold = hold_of(g.id)
     if hold and hold.worker then publish(K.control(hold.worker), g.id) end
-  elseif is_live(g) and ms_to_reclaim(g) then
+  elseif reclaim_ms then
     call('HSET', g.key, 'cancel', 1)
-    set_deadline(g, ms_to_reclaim(g))
-  elseif is_live(g) then
+    set_deadline(g, reclaim_ms)
+  else
     finish_idle(g, 'cancelled')
   end
 end

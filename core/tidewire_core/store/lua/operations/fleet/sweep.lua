@@ -29,7 +29,8 @@ end
 local function meet_deadline(id)
   local g = load(id)
   if not is_live(g) or g.token then return end
-  if ms_to_reclaim(g) then return call('ZADD', K.deadlines(), now + ms_to_reclaim(g), id) end
+  local reclaim_ms = ms_to_reclaim(g)
+  if reclaim_ms then return call('ZADD', K.deadlines(), now + reclaim_ms, id) end
   if g.cancel then return cancel(g) end
   if g.phase == 'blocked' then
     set_deadline(g, g.deadline_ms)

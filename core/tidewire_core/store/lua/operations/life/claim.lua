@@ -18,7 +18,8 @@ end
 
 -- How long to put off a generation that this worker mustn't run yet, or nil.
 local function put_off(g, p)
-  if ms_to_reclaim(g) then return ms_to_reclaim(g) end
+  local reclaim_ms = ms_to_reclaim(g)
+  if reclaim_ms then return reclaim_ms end
   note_other_shards(p.worker, p.running)
   if p.stopping or queue_is_paused(g.priority) or room_of(p.worker)[g.priority] == 0 then return 0 end
   local bytes, max_bytes, suspects = unpack(call('HMGET', K.worker(p.worker), 'bytes', 'max_bytes', 'suspects'))
@@ -44,9 +45,11 @@ define('claim', function(p)
   if g.token == p.token then return claimed(g, before, p) end
   if not may_claim(g, p) then return end
 
-  local wait_ms = p.mode == 'offered' and put_off(g, p)
-  if wait_ms then return delay(g, wait_ms) end
-  if p.mode == 'offered' and g.cancel then return cancel(g) end
+  if p.mode == 'offered' then
+    local wait_ms = put_off(g, p)
+    if wait_ms then return delay(g, wait_ms) end
+    if g.cancel then return cancel(g) end
+  end
 
   local hold = {worker = p.worker, route = before.route, suspect = g.crashes >= SUSPECT_AFTER_CRASHES or nil}
   if before.worker and not p.worker then
